@@ -34,6 +34,8 @@ class Trace:
     """How many leading blocks were live before recording began."""
     warnings: tuple[str, ...] = ()
     """Everything that was dropped, guessed or repaired, with counts."""
+    reserved_bytes: int | None = None
+    """The most that the recorded allocator held on the busiest device, where the file tells."""
 
     @classmethod
     def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Trace:

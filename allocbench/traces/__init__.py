@@ -1,0 +1,6 @@
+"""Traces, and the files that they come from."""
+
+from allocbench.traces.formats import read
+from allocbench.traces.trace import Trace, TraceError
+
+__all__ = ["Trace", "TraceError", "read"]

@@ -1,0 +1,33 @@
+"""How much a file may ask of its reader. docs/inputs.md lists the same figures."""
+
+from allocators.sizes import GiB, MiB
+from allocbench.traces.trace import TraceError
+
+FILE_BYTES = 8 * GiB
+"""Of a file that is read through, and of anything once unzipped."""
+GZIP_RATIO = 200
+GZIP_ANY_RATIO_BYTES = 128 * MiB
+"""A gzip file may unzip to this much however small it is."""
+HEAD_BYTES = MiB
+"""The start of a file, in which its format must show."""
+LINE_CHARS = MiB
+JSON_VALUE_CHARS = 16 * MiB
+TABLE_BYTES = 64 * MiB
+"""Of a typed table or a shard index."""
+HEADER_FIELDS = 2_000_000
+"""Of a GGUF or ONNX file, weights apart."""
+HEADER_BYTES = 256 * MiB
+NESTING = 64
+CALLS = 50_000_000
+TENSORS = 1_000_000
+IDS = 1 << 16
+"""Of streams, of threads and of devices."""
+TOTAL_BYTES = 1 << 62
+"""Of all blocks together, so that no sum overflows."""
+
+
+def check(amount: float, limit: int, what: str) -> None:
+    if amount > limit:
+        raise TraceError(
+            f"is past the limit of {limit:,} {what}; if it isn't damaged, give a smaller part"
+        )

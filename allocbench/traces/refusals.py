@@ -1,0 +1,43 @@
+"""Files that people mistake for ones we read, and what to do about each."""
+
+from __future__ import annotations
+
+import re
+
+from allocbench.traces.source import Source
+from allocbench.traces.trace import TraceError
+
+CHECKPOINT_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt")
+CHECKPOINT = (
+    "is a PyTorch checkpoint, which can run code when loaded; use the model's safetensors "
+    "file, or write one with safetensors.torch.save_file"
+)
+UNKNOWN = (
+    "is in no format that allocbench reads; give an RMM log, a PyTorch memory snapshot or profiler "
+    "trace, a safetensors, GGUF or ONNX model, or a table under the header name,bytes or "
+    "name,shape,dtype"
+)
+
+_BY_MAGIC = (
+    (rb"PK\x03\x04.{26}[^\0]{0,255}?/(data\.pkl|data/|version|byteorder|\.format)", CHECKPOINT),
+    (rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", CHECKPOINT),  # before PyTorch 1.6
+    (
+        rb"PK\x03\x04.*?(xl/work|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0",
+        "is a spreadsheet workbook; save the sheet as CSV",
+    ),
+    (
+        rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b|.{257}ustar[\0 ]",
+        "is an archive, or is compressed other than once with gzip; unpack it first",
+    ),
+    (rb"lmgg|fmgg|tjgg", "is a GGML model from before GGUF; convert it with llama.cpp"),
+    (
+        rb"(?i)\s*<(!doctype html|html)",
+        "is a web page; download the raw file, or give the snapshot that the page was made from",
+    ),
+)
+
+
+def refuse_lookalikes(source: Source) -> None:
+    for magic, message in _BY_MAGIC:
+        if re.match(magic, source.head, re.DOTALL):
+            raise TraceError(message)

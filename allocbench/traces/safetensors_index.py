@@ -1,0 +1,62 @@
+"""A sharded safetensors model, from its `*.index.json` or from the shards themselves."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from allocbench.traces import limits, refusals, safetensors_file
+from allocbench.traces.building import counted, from_tensors
+from allocbench.traces.source import FETCH_AGAIN, Source, part_of_model
+from allocbench.traces.trace import Trace, TraceError
+
+
+def recognises(source: Source) -> bool:
+    return bool(re.match(r'\s*\{.*?"weight_map"\s*:', source.head_text, re.DOTALL))
+
+
+def read(source: Source) -> Trace:
+    shard_of = _weight_map(source)
+    shards = sorted(set(shard_of.values()))
+    for shard in shards:
+        if shard.endswith(refusals.CHECKPOINT_SUFFIXES):
+            raise TraceError(f"its shard {shard} {refusals.CHECKPOINT}")
+        if Path(shard).is_absolute() or ".." in Path(shard).parts or "\0" in shard:
+            raise TraceError(f"names a shard outside its folder, {shard!r}; correct the index")
+    return read_shards([source.path.parent / shard for shard in shards], listed=shard_of)
+
+
+def read_shards(paths: Iterable[Path], listed: Collection[str] | None = None) -> Trace:
+    sizes: dict[str, int] = {}
+    for path in paths:
+        with part_of_model(path) as shard:
+            tensors = safetensors_file.tensors(shard)
+        if repeated := sizes.keys() & tensors.keys():
+            raise TraceError(
+                f"{path.name} and another file both hold {min(repeated)!r}, so they aren't "
+                "shards of one model; name the one file or index to read"
+            )
+        sizes |= tensors
+        limits.check(len(sizes), limits.TENSORS, "tensors")
+    if listed is None:
+        listed = sizes
+    if absent := [name for name in listed if name not in sizes]:
+        raise TraceError(
+            f"lists tensors that no shard holds ({len(absent):,}, such as {absent[0]!r}); "
+            "download the index and the shards from the same revision"
+        )
+    warnings = counted({"tensors counted that the index doesn't list": len(sizes) - len(listed)})
+    return from_tensors(safetensors_file.FORMAT, list(sizes.values()), warnings)
+
+
+def _weight_map(source: Source) -> dict[str, str]:
+    with source.text(limits.TABLE_BYTES) as file:
+        try:
+            shard_of = json.load(file).get("weight_map")
+        except (ValueError, RecursionError) as error:
+            raise TraceError(f"is a damaged shard index ({error}); {FETCH_AGAIN}") from error
+    if not isinstance(shard_of, dict) or not all(isinstance(v, str) for v in shard_of.values()):
+        raise TraceError(f"its weight_map doesn't map tensors to file names; {FETCH_AGAIN}")
+    return shard_of
