@@ -21,6 +21,8 @@ def model_files(folder: Path) -> list[Path]:
     for suffix in _PREFERRED:
         found = [folder / name for name in names if name.removesuffix(".gz").endswith(suffix)]
         models = sorted({shards(path)[0] for path in found})
+        if suffix == ".safetensors" and found and not any(_SHARD.match(p.name) for p in found):
+            return found
         if len(models) > 1:
             listing = ", ".join(path.name for path in models[:5])
             raise TraceError(f"holds {len(models)} models ({listing}); name the one to read")

@@ -5,7 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from allocbench.traces import folders, refusals, safetensors_file, safetensors_index
+from allocbench.traces import (
+    folders,
+    gguf_file,
+    onnx_file,
+    refusals,
+    rmm_log,
+    safetensors_file,
+    safetensors_index,
+    table,
+    torch_profiler,
+    torch_snapshot,
+    trace_file,
+)
 from allocbench.traces.source import Source, opened, part_of_model
 from allocbench.traces.trace import Trace, TraceError
 
@@ -17,8 +29,15 @@ class Reader(Protocol):
 
 # The first to recognise a file reads it, so the surest signs come first.
 READERS: tuple[Reader, ...] = (
+    trace_file,
     safetensors_file,
+    gguf_file,
+    onnx_file,
+    torch_snapshot,
     safetensors_index,
+    rmm_log,
+    torch_profiler,
+    table,
 )
 
 
@@ -58,7 +77,7 @@ def _read_source(source: Source) -> Trace:
     for reader in READERS:
         if reader.recognises(source):
             return reader.read(source)
-    raise TraceError(refusals.UNKNOWN)
+    raise refusals.unrecognised(source)
 
 
 def _one_line(message: str) -> str:

@@ -12,7 +12,8 @@ CHECKPOINT = (
     "is a PyTorch checkpoint, which can run code when loaded; use the model's safetensors "
     "file, or write one with safetensors.torch.save_file"
 )
-UNKNOWN = (
+_RMM_LOG = "record with rmm.reinitialize(logging=True, log_file_name=...) or `allocbench record`"
+_UNKNOWN = (
     "is in no format that allocbench reads; give an RMM log, a PyTorch memory snapshot or profiler "
     "trace, a safetensors, GGUF or ONNX model, or a table under the header name,bytes or "
     "name,shape,dtype"
@@ -35,9 +36,29 @@ _BY_MAGIC = (
         "is a web page; download the raw file, or give the snapshot that the page was made from",
     ),
 )
+_BY_TEXT = (
+    (
+        r"Event Type[,;\t] ?Device ID[,;\t] ?Address",
+        f"is RMM's 12-column log of 2019, which isn't read; {_RMM_LOG}",
+    ),
+    (
+        r"-- RMM LOG|^\[ *\d+\]\[\d\d:\d\d:\d\d[:.]\d+\]\[\w+ *\]",
+        f"is RMM's debug log, not its log of allocations; {_RMM_LOG}",
+    ),
+)
 
 
 def refuse_lookalikes(source: Source) -> None:
     for magic, message in _BY_MAGIC:
         if re.match(magic, source.head, re.DOTALL):
             raise TraceError(message)
+
+
+def unrecognised(source: Source) -> TraceError:
+    """For a file that no reader took. A good file may show these signs too."""
+    for sign, message in _BY_TEXT:
+        if re.search(sign, source.head_text, re.IGNORECASE | re.MULTILINE):
+            return TraceError(message)
+    if source.path.name.endswith(CHECKPOINT_SUFFIXES):
+        return TraceError(CHECKPOINT)
+    return TraceError(_UNKNOWN)

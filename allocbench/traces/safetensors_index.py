@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from allocbench.traces import limits, refusals, safetensors_file
@@ -28,7 +28,7 @@ def read(source: Source) -> Trace:
     return read_shards([source.path.parent / shard for shard in shards], listed=shard_of)
 
 
-def read_shards(paths: Iterable[Path], listed: Collection[str] | None = None) -> Trace:
+def read_shards(paths: Collection[Path], listed: Collection[str] | None = None) -> Trace:
     sizes: dict[str, int] = {}
     for path in paths:
         with part_of_model(path) as shard:
@@ -41,7 +41,8 @@ def read_shards(paths: Iterable[Path], listed: Collection[str] | None = None) ->
         sizes |= tensors
         limits.check(len(sizes), limits.TENSORS, "tensors")
     if listed is None:
-        listed = sizes
+        warning = f"safetensors files with no index, taken as one model: {len(paths):,}"
+        return from_tensors(safetensors_file.FORMAT, list(sizes.values()), (warning,))
     if absent := [name for name in listed if name not in sizes]:
         raise TraceError(
             f"lists tensors that no shard holds ({len(absent):,}, such as {absent[0]!r}); "

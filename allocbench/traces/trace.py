@@ -64,12 +64,16 @@ class Trace:
     def peak_bytes(self) -> int:
         return max(self.peaks.values(), default=0)
 
+    @property
+    def busiest_device(self) -> int:
+        return max(self.peaks, key=self.peaks.__getitem__)
+
     def sizes_at_peak(self) -> NDArray[np.int64]:
         """The blocks live at the busiest device's peak. For a model, its tensors."""
-        device = max(self.peaks, key=self.peaks.__getitem__)
+        device = self.busiest_device
         before = self.events[: self.live_bytes(device).argmax() + 1]
         calls = np.bincount(before["block"], minlength=len(self.sizes))
-        return self.sizes[(calls == 1) & (self.devices == device)]
+        return self.sizes.compress((calls == 1) & (self.devices == device))
 
     @cached_property
     def digest(self) -> str:

@@ -1,0 +1,52 @@
+"""What a trace holds, as plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from allocbench.traces.trace import Trace
+
+
+def describe(trace: Trace) -> dict[str, Any]:
+    """The result of `allocbench inspect --json`."""
+    recorded_on = trace.devices[trace.preexisting :]
+    return {
+        "format": trace.format,
+        "allocations": trace.allocations,
+        "peak_bytes": trace.peak_bytes,
+        "warnings": list(trace.warnings),
+        "frees": int(trace.events["frees"].sum()),
+        "preexisting_blocks": trace.preexisting,
+        "preexisting_bytes": int(trace.sizes[: trace.preexisting].sum()),
+        "reserved_bytes": trace.reserved_bytes,
+        "streams": len(np.unique(trace.events["stream"])),
+        "threads": len(np.unique(trace.events["thread"])),
+        "devices": [
+            {
+                "device": device,
+                "allocations": int((recorded_on == device).sum()),
+                "peak_bytes": peak,
+            }
+            for device, peak in trace.peaks.items()
+        ],
+        "histogram": _histogram(trace),
+    }
+
+
+def _histogram(trace: Trace) -> list[dict[str, int]]:
+    """A bin for each power of two from the smallest allocation to the largest."""
+    sizes = trace.sizes[trace.preexisting :]
+    if not len(sizes):
+        return []
+    powers = np.searchsorted(1 << np.arange(63), sizes, side="right") - 1
+    return [
+        {
+            "min_bytes": 1 << power,
+            "max_bytes": (2 << power) - 1,
+            "allocations": int((powers == power).sum()),
+            "bytes": int(sizes[powers == power].sum()),
+        }
+        for power in range(powers.min(), powers.max() + 1)
+    ]

@@ -1,0 +1,113 @@
+"""Pairs each free with its allocation, by address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocbench.traces import limits
+from allocbench.traces.building import counted
+from allocbench.traces.trace import EVENT, Trace, TraceError
+
+CALL = np.dtype(
+    [
+        ("frees", "?"),
+        ("address", "<u8"),
+        ("size", "<i8"),
+        ("device", "<u2"),
+        ("stream", "<u8"),
+        ("thread", "<u8"),
+    ]
+)
+"""One successful call as it was recorded. Streams and threads are any distinct numbers."""
+
+Call = tuple[bool, int, int, int, int, int]
+
+
+def as_calls(rows: Sequence[Call]) -> NDArray[np.void]:
+    try:
+        return np.array(rows, CALL)
+    except OverflowError as error:
+        raise TraceError(
+            "has an address, size, device or stream that is out of range; record it again"
+        ) from error
+
+
+def from_calls(
+    format: str, calls: NDArray[np.void], preexisting: int = 0, warnings: tuple[str, ...] = ()
+) -> Trace:
+    """Builds a Trace from calls in order, of which the first `preexisting` precede the recording.
+
+    An address that is freed before it is ever allocated was live before the recording too.
+    """
+    limits.check(len(calls), limits.CALLS, "calls")
+    if (calls["size"] < 0).any():
+        raise TraceError("has a block of negative size; record it again")
+    allocated = calls["size"].sum(dtype=np.float64)
+    limits.check(allocated, limits.TOTAL_BYTES, "bytes in all")
+
+    empty = calls["size"] == 0
+    preexisting -= int(empty[:preexisting].sum())
+    empty_requests = int((empty & ~calls["frees"]).sum())
+    if empty.any():
+        calls = calls[~empty]
+
+    frees = calls["frees"]
+    previous = _previous_at_address(calls)
+    was_live = (previous >= 0) & ~frees[previous]
+    unmatched = np.flatnonzero(frees & (previous < 0))
+    repeated = frees & (previous >= 0) & ~was_live
+    reused = np.flatnonzero(~frees & was_live)
+    resized = frees & was_live & (calls["size"] != calls["size"][previous])
+    warnings += counted(
+        {
+            "zero-byte requests dropped": empty_requests,
+            "frees with no allocation, taken as blocks live before recording": len(unmatched),
+            "frees of an address that was already free, dropped": int(repeated.sum()),
+            "allocations at an address in use, whose block was taken as freed": len(reused),
+            "frees of another size than their allocation, whose size was kept": int(resized.sum()),
+        }
+    )
+
+    # `origin` is the call that describes a block, and `call` the one that describes an event.
+    allocations = np.flatnonzero(~frees)
+    origin = np.concatenate([allocations[:preexisting], unmatched, allocations[preexisting:]])
+    block = np.zeros(len(calls), np.uint32)
+    block[origin] = np.arange(len(origin))
+    paired = frees & was_live
+    block[paired] = block[previous[paired]]
+
+    call = np.flatnonzero(~repeated)
+    event_frees = frees[call]
+    added = np.concatenate([np.full(len(unmatched), preexisting), np.searchsorted(call, reused)])
+    call = np.insert(call, added, np.concatenate([unmatched, previous[reused]]))
+    events = np.empty(len(call), EVENT)
+    events["frees"] = np.insert(event_frees, added, np.arange(len(added)) >= len(unmatched))
+    events["block"] = block[call]
+    streams = _numbered(calls["stream"][call], "streams").astype(np.uint32)
+    events["stream"] = _numbered(streams * limits.IDS + calls["device"][call], "streams")
+    events["thread"] = _numbered(calls["thread"][call], "threads")
+    preexisting += len(unmatched)
+    return Trace(
+        format, calls["size"][origin], calls["device"][origin], events, preexisting, warnings
+    )
+
+
+def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:
+    """For each call, the last one before it at the same address on the same device, or -1."""
+    order = np.lexsort((calls["address"], calls["device"]))
+    address, device = calls["address"][order], calls["device"][order]
+    same = (address[1:] == address[:-1]) & (device[1:] == device[:-1])
+    previous = np.full(len(calls), -1)
+    previous[order[1:][same]] = order[:-1][same]
+    return previous
+
+
+def _numbered(ids: NDArray[np.integer], what: str) -> NDArray[np.uint16]:
+    """Numbers ids from 0 as they first appear, so that a trace doesn't depend on their values."""
+    distinct, first = np.unique(ids, return_index=True)
+    limits.check(len(distinct), limits.IDS, what)
+    numbers = first.argsort().argsort().astype(np.uint16)
+    return numbers[np.searchsorted(distinct, ids)]

@@ -1,0 +1,192 @@
+"""A table of tensors that a person typed or saved: `name,bytes` or `name,shape,dtype`."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TextIO
+
+from allocbench.traces import limits, table_cells
+from allocbench.traces.building import counted, from_tensors, tensor_bytes
+from allocbench.traces.source import Source
+from allocbench.traces.trace import Trace, TraceError
+
+FORMAT = "table"
+
+_DELIMITERS = ",;\t| "
+_TITLE_LINES = 100
+_COLUMNS = {
+    "name": r"name|(tensor|layer|param|parameter|weight)( ?name)?",
+    "bytes": r"(?:size|n? ?bytes|num bytes|byte size)(?: in)?(?: (?P<unit>[kmgt]i?b|b|bytes))?",
+    "shape": r"shape|dims|dimensions",
+    "dtype": r"(d|data)? ?type",
+}
+_BRACKETED = r"[\w.]*[(\[].*[)\]]"
+_SPLIT_SIZE = r"[1-9]\d{0,2}(,\d{3})+ ?[a-zA-Z]*|[\d.]+ [a-zA-Z]+"
+_TOTAL = re.compile(r"(grand |sub ?)?totals?:?|sum:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+    columns: dict[str, int]
+    unit: str
+
+
+def recognises(source: Source) -> bool:
+    return _find_header(source) is not None
+
+
+def read(source: Source) -> Trace:
+    header = _find_header(source)
+    assert header
+    sizes: list[int] = []
+    names = set()
+    total = subtotal = 0
+    notes: Counter[str] = Counter()
+    with source.text(limits.TABLE_BYTES) as file:
+        notes["lines above the header skipped"] = sum(
+            bool(re.search(r"\w", line)) for line in islice(file, header.line - 1)
+        )
+        next(file)
+        for number, cells in _rows(file, header):
+            try:
+                if _is_remark(cells, header):
+                    notes["comments and repeated headers skipped"] += 1
+                    continue
+                row = _by_column(cells, header)
+                name = row.get("name", "")
+                if _TOTAL.fullmatch(name) and not row.get("dtype"):
+                    _check_total(row, header, (total, subtotal))
+                    notes["rows of totals skipped"] += 1
+                    subtotal = 0
+                    continue
+                sizes.append(_nbytes(row, header))
+            except ValueError as error:
+                raise TraceError(f"line {number}: {error}") from error
+            total, subtotal = total + sizes[-1], subtotal + sizes[-1]
+            notes["rows that repeat a name, all counted"] += bool(name) and name in names
+            names.add(name)
+    notes["other columns ignored"] = sum(map(bool, header.cells)) - len(header.columns)
+    return from_tensors(FORMAT, sizes, counted(notes))
+
+
+def _find_header(source: Source) -> _Header | None:
+    for number, line in enumerate(source.head_text.split("\n")[:_TITLE_LINES], 1):
+        for delimiter in _DELIMITERS:
+            try:
+                cells = _trimmed(next(_records([line], delimiter)))
+            except csv.Error:
+                continue
+            if header := _as_header(number, delimiter, cells):
+                return header
+    return None
+
+
+def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
+    found = [
+        (column, index, match)
+        for index, cell in enumerate(cells[: limits.COLUMNS])
+        for column, pattern in _COLUMNS.items()
+        if (match := re.fullmatch(pattern, " ".join(re.findall("[a-z]+", cell.lower()))))
+    ]
+    columns = {column: index for column, index, _ in found}
+    sized = "bytes" in columns or {"shape", "dtype"} <= columns.keys()
+    # With spaces for delimiters, any sentence about names and sizes would pass for a header.
+    if (
+        "name" not in columns
+        or not (sized or "shape" in columns)
+        or (delimiter == " " and len(found) < len(cells))
+    ):
+        return None
+    if not sized:
+        raise TraceError(f"line {line}: the table has shapes but no dtype column; add one")
+    if len(found) > len(columns):
+        raise TraceError(f"line {line}: two columns have the same meaning; remove or rename one")
+    unit = next((match["unit"] or "" for column, _, match in found if column == "bytes"), "")
+    if "dtype" in columns and "bytes" in columns and cells[columns["bytes"]].lower() == "size":
+        if "shape" not in columns:
+            raise TraceError(
+                f"line {line}: beside a dtype, size may count elements or bytes; "
+                "call the column shape or bytes"
+            )
+        del columns["bytes"]
+    return _Header(line, delimiter, cells, columns, unit)
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    if delimiter == " ":
+        lines = (" ".join(line.split()) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
+
+
+def _rows(file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """The rows that aren't blank or a rule, with their line numbers."""
+    number = header.line + 1
+    try:
+        for cells in _records(_bounded_lines(file), header.delimiter):
+            text = "".join(cells)
+            if re.search(rf"\n.*{re.escape(header.delimiter)}\W*\d", text):
+                raise csv.Error("a quoted cell runs on into the next rows")
+            if re.search(r"\w", text):
+                yield number, _trimmed(cells)
+            number += 1 + text.count("\n")
+    except csv.Error as error:
+        raise TraceError(f"line {number}: {error}; check its quotes") from error
+
+
+def _bounded_lines(file: TextIO) -> Iterator[str]:
+    for count, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARS + 1), ""), 1):
+        limits.check(count, limits.TABLE_LINES, "lines")
+        limits.check(len(line), limits.LINE_CHARS, "characters in a line")
+        yield line
+
+
+def _is_remark(cells: list[str], header: _Header) -> bool:
+    repeats_header = [cell.lower() for cell in cells] == [cell.lower() for cell in header.cells]
+    return repeats_header or (cells[0].startswith("#") and not re.fullmatch(r"#\d+", cells[0]))
+
+
+def _by_column(cells: list[str], header: _Header) -> dict[str, str]:
+    """Joins again a size or a shape that its own unquoted delimiters took apart."""
+    width = len(header.cells)
+    while len(cells) > width and not cells[-1]:
+        cells.pop()
+    if (extra := len(cells) - width) > 0:
+        start = header.columns.get("shape", header.columns.get("bytes", 0))
+        joined = header.delimiter.join(cells[start : start + extra + 1])
+        pattern = _BRACKETED if "shape" in header.columns else _SPLIT_SIZE
+        if not re.fullmatch(pattern, joined) or (pattern == _SPLIT_SIZE and start < width - 1):
+            raise ValueError(
+                f"{len(cells)} cells under a header of {width}; put quotes round any cell that "
+                f"holds {header.delimiter!r}"
+            )
+        cells[start : start + extra + 1] = [joined]
+    return {name: cells[i] if i < len(cells) else "" for name, i in header.columns.items()}
+
+
+def _nbytes(row: dict[str, str], header: _Header) -> int:
+    if row.get("bytes"):
+        return table_cells.size(row["bytes"], header.unit, header.delimiter in ";\t")
+    if not row.get("shape") or not row.get("dtype"):
+        lacking = " and ".join(name for name, cell in row.items() if not cell and name != "name")
+        raise ValueError(f"{row['name']!r:.60} has no {lacking}; fill it in or remove the line")
+    return tensor_bytes(table_cells.shape(row["shape"]), table_cells.bits(row["dtype"]))
+
+
+def _check_total(row: dict[str, str], header: _Header, sums: tuple[int, int]) -> None:
+    if row.get("bytes") and _nbytes(row, header) not in sums:
+        raise ValueError(
+            f"{row['name']!r} isn't the sum of the rows above; remove the line, or rename it "
+            "if it is a tensor"
+        )

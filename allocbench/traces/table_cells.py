@@ -1,0 +1,89 @@
+"""Sizes, shapes and element types as people type them. Each raises ValueError with the cause."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from allocators.sizes import parse_size
+
+_NAMED_BITS = {
+    **dict.fromkeys(("bool", "boolean", "byte", "char"), 8),
+    **dict.fromkeys(("half", "short"), 16),
+    **dict.fromkeys(("float", "single", "int"), 32),
+    **dict.fromkeys(("double", "long", "cfloat"), 64),
+    "cdouble": 128,
+}
+_SIZED_TYPE = re.compile(
+    r"(?:b?float|b?f|fp|tf|nf|q?u?int|[ui]|complex|c) ?(2|4|6|8|16|32|64|128)(?:_?e\dm\d[a-z]*)?"
+)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’_])\d{3}(?:\1\d{3})*|[1-9]\d?(,)(?:\d\d,)+\d{3}")
+
+
+def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
+    """`unit` is the column's. `decimal_comma` says that the file may come from such a locale."""
+    match = re.fullmatch(
+        r"\+?([\d.,'’_ ]*\d(?:e\+?\d{1,2})?)\.? ?([kmgt]i?b|b|bytes?|)", text.lower()
+    )
+    if not match:
+        raise ValueError(f"{text!r:.40} is not a size; write it like 4096, 512MB or 4 MiB")
+    unit = re.sub("^b.*", "b", match[2] or unit or "b")
+    return parse_size(_number(match[1], whole=unit == "b", decimal_comma=decimal_comma) + unit)
+
+
+def shape(text: str) -> list[int]:
+    inner = re.sub(r"^(torch\.size)?[(\[ ]*|[,)\] ]*$", "", text.lower())
+    if text and inner in ("", "scalar"):
+        return []
+    if re.search("[x×*]", inner):
+        parts = [part.strip() for part in re.split("[x×*]", inner)]
+        lengths = [re.sub(r"\D", "", p) if _GROUPED.fullmatch(p) else p for p in parts]
+    elif "," in text and _GROUPED.fullmatch(text):
+        raise ValueError(
+            f"the shape {text!r} may be one length or several; write it as "
+            f"{text.replace(',', '')} or {text.replace(',', 'x')}"
+        )
+    else:
+        lengths = re.split(r" ?[,;] ?| ", inner)
+    if not all(re.fullmatch(r"[0-9]{1,18}(\.0{1,2})?", length) for length in lengths):
+        raise ValueError(f"{text!r:.40} is not a shape; write it like 768x2304, or [] for a scalar")
+    return [int(length.partition(".")[0]) for length in lengths]
+
+
+def bits(dtype: str) -> int:
+    name = re.sub(r"^(torch|numpy|np|tf|jnp)\.", "", dtype.lower())
+    if sized := _SIZED_TYPE.fullmatch(name):
+        if name in ("f2", "f4", "f8", "i2", "u2", "i4", "u4", "c8", "c16"):
+            raise ValueError(f"{dtype!r} may count bits or bytes; write it like float32 or int4")
+        return int(sized[1])
+    if name not in _NAMED_BITS:
+        raise ValueError(
+            f"{dtype!r:.40} is not a known dtype; write it like float16, or give bytes"
+        )
+    return _NAMED_BITS[name]
+
+
+def _number(text: str, whole: bool, decimal_comma: bool) -> str:
+    """The same number with no grouping and a decimal point."""
+    if "e" in text:
+        if not re.fullmatch(r"\d([.,]\d+)?e\+?\d+", text):
+            raise ValueError(f"{text!r:.40} is not a number; write it in plain digits")
+        value = Decimal(text.replace(",", "."))
+        if int(value.as_tuple().exponent) > 0 and not text[1] == "e":
+            raise ValueError(f"{text!r} has lost its last digits; format the column as a number")
+        return f"{value:f}"
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        # A fraction of a byte is no size, so there it must be grouping, unless it is 0.
+        if ("." in text and whole and text.endswith("000")) or (decimal_comma and not whole):
+            raise ValueError(
+                f"in {text!r} the mark may be for thousands or for decimals; "
+                "write the size in bytes, in plain digits"
+            )
+        return text.replace(".", "" if whole else ".").replace(",", "")
+    if _GROUPED.fullmatch(text):
+        return re.sub(r"\D", "", text)
+    integer, mark, fraction = re.sub(r",(\d+)$", r".\1", text).rpartition(".")
+    if not mark:
+        return text
+    grouped = _GROUPED.fullmatch(integer)
+    return f"{re.sub('[^0-9]', '', integer) if grouped else integer or 0}.{fraction}"
