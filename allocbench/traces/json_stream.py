@@ -12,6 +12,7 @@ from allocbench.traces import limits
 from allocbench.traces.source import FETCH_AGAIN
 from allocbench.traces.trace import TraceError
 
+_CHUNK_CHARS = MiB
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)  # profilers leave control characters in names
 
@@ -87,7 +88,7 @@ class _Stream:
                 return value
 
     def _read_more(self) -> bool:
-        if more := self.file.read(MiB):
+        if more := self.file.read(_CHUNK_CHARS):
             self.text = self.text[self.position :] + more
             self.position = 0
         return bool(more)

@@ -45,16 +45,15 @@ def from_calls(
     limits.check(len(calls), limits.CALLS, "calls")
     if (calls["size"] < 0).any():
         raise TraceError("has a block of negative size; record it again")
-    allocated = calls["size"].sum(dtype=np.float64)
-    limits.check(allocated, limits.TOTAL_BYTES, "bytes in all")
+    limits.check(calls["size"].sum(dtype=np.float64), limits.TOTAL_BYTES, "bytes in all")
 
     empty = calls["size"] == 0
     preexisting -= int(empty[:preexisting].sum())
     empty_requests = int((empty & ~calls["frees"]).sum())
     if empty.any():
-        calls = calls[~empty]
+        calls = calls.compress(~empty)
 
-    frees = calls["frees"]
+    frees = calls["frees"].copy()
     previous = _previous_at_address(calls)
     was_live = (previous >= 0) & ~frees[previous]
     unmatched = np.flatnonzero(frees & (previous < 0))
@@ -86,8 +85,10 @@ def from_calls(
     events = np.empty(len(call), EVENT)
     events["frees"] = np.insert(event_frees, added, np.arange(len(added)) >= len(unmatched))
     events["block"] = block[call]
-    streams = _numbered(calls["stream"][call], "streams").astype(np.uint32)
-    events["stream"] = _numbered(streams * limits.IDS + calls["device"][call], "streams")
+    streams, devices = _numbered(calls["stream"][call], "streams"), calls["device"][call]
+    if (devices != devices[:1]).any():  # one handle is a different stream on each device
+        streams = _numbered(streams.astype(np.uint32) * limits.IDS + devices, "streams")
+    events["stream"] = streams
     events["thread"] = _numbered(calls["thread"][call], "threads")
     preexisting += len(unmatched)
     return Trace(
@@ -98,8 +99,7 @@ def from_calls(
 def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:
     """For each call, the last one before it at the same address on the same device, or -1."""
     order = np.lexsort((calls["address"], calls["device"]))
-    address, device = calls["address"][order], calls["device"][order]
-    same = (address[1:] == address[:-1]) & (device[1:] == device[:-1])
+    same = (np.diff(calls["address"][order]) == 0) & (np.diff(calls["device"][order]) == 0)
     previous = np.full(len(calls), -1)
     previous[order[1:][same]] = order[:-1][same]
     return previous
@@ -107,7 +107,9 @@ def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:
 
 def _numbered(ids: NDArray[np.integer], what: str) -> NDArray[np.uint16]:
     """Numbers ids from 0 as they first appear, so that a trace doesn't depend on their values."""
-    distinct, first = np.unique(ids, return_index=True)
+    distinct = np.unique(ids)
     limits.check(len(distinct), limits.IDS, what)
-    numbers = first.argsort().argsort().astype(np.uint16)
-    return numbers[np.searchsorted(distinct, ids)]
+    ranks = np.searchsorted(distinct, ids)
+    first = np.full(len(distinct), len(ids))
+    np.minimum.at(first, ranks, np.arange(len(ids)))
+    return first.argsort().argsort().astype(np.uint16)[ranks]

@@ -95,11 +95,12 @@ def _with_content(source: Source) -> Source:
 
 
 def _unzip(path: Path, target: IO[bytes]) -> None:
-    allowed = max(limits.GZIP_ANY_RATIO_BYTES, limits.GZIP_RATIO * path.stat().st_size)
-    allowed = min(allowed, limits.FILE_BYTES)
     try:
-        with gzip.open(path) as zipped:
+        with path.open("rb") as file, gzip.open(file) as zipped:
             while chunk := zipped.read(MiB):
+                # The ratio holds all along, so a bomb is stopped early.
+                allowed = max(limits.GZIP_ANY_RATIO_BYTES, limits.GZIP_RATIO * file.tell())
+                allowed = min(allowed, limits.FILE_BYTES)
                 if target.tell() + len(chunk) > allowed:
                     raise TraceError(
                         f"unzips to more than the limit of {allowed:,} bytes; "

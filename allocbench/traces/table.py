@@ -99,13 +99,11 @@ def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
     columns = {column: index for column, index, _ in found}
     sized = "bytes" in columns or {"shape", "dtype"} <= columns.keys()
     # With spaces for delimiters, any sentence about names and sizes would pass for a header.
-    if (
-        "name" not in columns
-        or not (sized or "shape" in columns)
-        or (delimiter == " " and len(found) < len(cells))
-    ):
+    if "name" not in columns or (delimiter == " " and len(found) < len(cells)):
         return None
     if not sized:
+        if "shape" not in columns:
+            return None
         raise TraceError(f"line {line}: the table has shapes but no dtype column; add one")
     if len(found) > len(columns):
         raise TraceError(f"line {line}: two columns have the same meaning; remove or rename one")
@@ -136,7 +134,7 @@ def _rows(file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in _records(_bounded_lines(file), header.delimiter):
             text = "".join(cells)
-            if re.search(rf"\n.*{re.escape(header.delimiter)}\W*\d", text):
+            if re.search(rf"\n.*{re.escape(header.delimiter)}[ ]?\d", text):
                 raise csv.Error("a quoted cell runs on into the next rows")
             if re.search(r"\w", text):
                 yield number, _trimmed(cells)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from decimal import Decimal
 
 from allocators.sizes import parse_size
@@ -22,8 +23,9 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’_])\d{3}(?:\1\d{3})*|[1-9]\d?(,)(?:
 
 def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
     """`unit` is the column's. `decimal_comma` says that the file may come from such a locale."""
+    plain = unicodedata.normalize("NFKC", text).lower()
     match = re.fullmatch(
-        r"\+?([\d.,'’_ ]*\d(?:e\+?\d{1,2})?)\.? ?([kmgt]i?b|b|bytes?|)", text.lower()
+        r"\+?([\d.,'’_ ]{0,40}\d(?:e\+?\d{1,2})?)\.? ?([kmgt]i?b|b|bytes?|)", plain
     )
     if not match:
         raise ValueError(f"{text!r:.40} is not a size; write it like 4096, 512MB or 4 MiB")
@@ -32,7 +34,7 @@ def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
 
 
 def shape(text: str) -> list[int]:
-    inner = re.sub(r"^(torch\.size)?[(\[ ]*|[,)\] ]*$", "", text.lower())
+    inner = text.lower().removeprefix("torch.size").lstrip("([ ").rstrip(",)] ")
     if text and inner in ("", "scalar"):
         return []
     if re.search("[x×*]", inner):
@@ -69,12 +71,15 @@ def _number(text: str, whole: bool, decimal_comma: bool) -> str:
         if not re.fullmatch(r"\d([.,]\d+)?e\+?\d+", text):
             raise ValueError(f"{text!r:.40} is not a number; write it in plain digits")
         value = Decimal(text.replace(",", "."))
-        if int(value.as_tuple().exponent) > 0 and not text[1] == "e":
+        if int(value.as_tuple().exponent) > 0 and (text[1] != "e" or "+" in text):
             raise ValueError(f"{text!r} has lost its last digits; format the column as a number")
         return f"{value:f}"
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
-        # A fraction of a byte is no size, so there it must be grouping, unless it is 0.
-        if ("." in text and whole and text.endswith("000")) or (decimal_comma and not whole):
+        if whole:  # there are no fractions of a byte, but 4.000 may be 4
+            ambiguous = "." in text and (text.endswith("000") or not decimal_comma)
+        else:
+            ambiguous = decimal_comma
+        if ambiguous:
             raise ValueError(
                 f"in {text!r} the mark may be for thousands or for decimals; "
                 "write the size in bytes, in plain digits"
