@@ -1,0 +1,72 @@
+// As much of NVML as allocbench asks for. It reads these environment variables at each call:
+//   STANDIN_KERNEL_DRIVER  the kernel driver's version
+//   STANDIN_BUSY_FILE      a file that lists the pids computing on every device
+//   STANDIN_MEMORY         bytes a device
+//   STANDIN_NVML_DENY      if set, queries about a device are refused
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#define API extern "C" __attribute__((visibility("default")))
+using u64 = unsigned long long;
+enum { SUCCESS = 0, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+struct Process { unsigned pid; u64 bytes; unsigned gpu_instance, compute_instance; };
+struct Memory { u64 total, free, used; };
+struct Utilization { unsigned gpu, memory; };
+constexpr u64 BYTES_A_PROCESS = 1 << 20;
+
+static const char* setting(const char* name, const char* otherwise) {
+  return getenv(name) ? getenv(name) : otherwise;
+}
+
+static int permission() { return getenv("STANDIN_NVML_DENY") ? NO_PERMISSION : SUCCESS; }
+
+// Counts the busy processes, and lists as many as there is room for.
+static unsigned busy(Process* out = nullptr, unsigned room = 0) {
+  FILE* file = fopen(setting("STANDIN_BUSY_FILE", ""), "r");
+  if (!file) return 0;
+  unsigned count = 0;
+  for (unsigned pid; fscanf(file, "%u,", &pid) == 1; count++)
+    if (count < room) out[count] = {pid, BYTES_A_PROCESS, ~0u, ~0u};
+  fclose(file);
+  return count;
+}
+
+API int nvmlInitWithFlags(unsigned) { return SUCCESS; }
+API int nvmlInit_v2() { return SUCCESS; }
+API int nvmlShutdown() { return SUCCESS; }
+API const char* nvmlErrorString(int) { return "refused by the stand-in"; }
+
+API int nvmlSystemGetDriverVersion(char* out, unsigned room) {
+  snprintf(out, room, "%s", setting("STANDIN_KERNEL_DRIVER", "580.0.1"));
+  return SUCCESS;
+}
+
+API int nvmlDeviceGetHandleByUUID(const char* uuid, const void** device) {
+  static const char prefix[] = "GPU-7374616e-642d-696e-";  // "stand-in"
+  *device = prefix;
+  return strncmp(uuid, prefix, strlen(prefix)) ? NOT_FOUND : SUCCESS;
+}
+
+API int nvmlDeviceGetComputeRunningProcesses_v3(void*, unsigned* count, Process* out) {
+  if (permission()) return permission();
+  unsigned room = out ? *count : 0;
+  *count = busy(out, room);
+  return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+API int nvmlDeviceGetMemoryInfo(void*, Memory* out) {
+  u64 total = atoll(setting("STANDIN_MEMORY", "4294967296")), used = busy() * BYTES_A_PROCESS;
+  *out = {total, total - used, used};
+  return permission();
+}
+
+API int nvmlDeviceGetUtilizationRates(void*, Utilization* out) {
+  *out = {busy() ? 100u : 0u, 0};
+  return permission();
+}
+
+API int nvmlDeviceGetPersistenceMode(void*, int* enabled) {
+  *enabled = 1;
+  return permission();
+}
