@@ -67,7 +67,7 @@ static void copy(Route route, Mode mode, u64 target, u64 source, u64 nbytes, u64
   }
   require(mode == SYNC || route == PEER || !hits_pool_fault(to, from, device));
 
-  // Even a synchronous copy returns early if it is between devices, or once pageable data is staged.
+  // Even a synchronous copy returns early between devices, or once pageable data is staged.
   bool staged = from.pageable() && !to.on_host() && !(mode == SYNC && to.is(MANAGED));
   bool host_sees = to.on_host() || from.on_host() || to.is(MANAGED) || from.is(MANAGED);
   bool waits = to.pageable() || (to.on_host() && from.on_host()) ||
