@@ -26,12 +26,10 @@ def items(file: TextIO, key: str) -> Iterator[Any]:
         for _ in stream.members("{", "}"):
             name = stream.value()
             stream.expect(":")
-            if stream.peek() != "[":
-                stream.value()
-                continue
-            for item in stream.array():
-                if name == key:
-                    yield item
+            if name == key and stream.peek() == "[":
+                yield from stream.array()
+            else:
+                stream.skip()
     if stream.peek():
         raise TraceError("has more after the end of its JSON; give one trace a file")
 
@@ -41,6 +39,7 @@ class _Stream:
         self.file = file
         self.text = ""
         self.position = 0
+        self.skipped = 0
 
     def peek(self) -> str:
         """The next character that isn't white space; empty at the end of the file."""
@@ -68,6 +67,11 @@ class _Stream:
     def array(self) -> Iterator[Any]:
         return (self.value() for _ in self.members("[", "]"))
 
+    def skip(self) -> None:
+        for _ in self.array() if self.peek() == "[" else [self.value()]:
+            self.skipped += 1
+            limits.check(self.skipped, limits.JSON_OTHER_VALUES, "values that are not events")
+
     def value(self) -> Any:
         self.peek()
         while True:
@@ -77,7 +81,7 @@ class _Stream:
                 raise _damaged("it is nested past the limit") from error
             except ValueError as error:
                 cause = getattr(error, "msg", "a number is too long")
-                if len(self.text) - self.position > limits.JSON_VALUE_CHARS:
+                if len(self.text) - self.position >= limits.JSON_VALUE_CHARS:
                     cause += f", or a value is past the limit of {limits.JSON_VALUE_CHARS:,} bytes"
                 elif self._read_more():
                     continue
@@ -88,7 +92,7 @@ class _Stream:
                 return value
 
     def _read_more(self) -> bool:
-        if more := self.file.read(_CHUNK_CHARS):
+        if more := self.file.read(max(_CHUNK_CHARS, len(self.text) - self.position)):
             self.text = self.text[self.position :] + more
             self.position = 0
         return bool(more)

@@ -12,8 +12,10 @@ HEAD_BYTES = MiB
 """The start of a file, in which its format must show."""
 LINE_CHARS = MiB
 JSON_VALUE_CHARS = 16 * MiB
-TABLE_BYTES = 64 * MiB
-"""Of a typed table or a shard index."""
+JSON_OTHER_VALUES = 500_000
+"""Those outside the array of events."""
+TABLE_BYTES = 32 * MiB
+"""Of a typed table, a shard index or a safetensors header."""
 TABLE_LINES = 500_000
 COLUMNS = 100
 DAMAGED_ROWS = 100_000
@@ -21,7 +23,7 @@ HEADER_BYTES = 256 * MiB
 """Of a GGUF or ONNX file, weights apart."""
 GGUF_FIELDS = 200_000
 GGUF_STRINGS = 5_000_000
-ONNX_FIELDS = 3_000_000
+ONNX_FIELDS = 2_000_000
 PICKLE_BYTES = 2 * GiB
 PICKLE_BASE_MEMORY = 256 * MiB
 PICKLE_MEMORY_RATIO = 32

@@ -34,7 +34,7 @@ class RowParser:
         self.dropped: Counter[str] = Counter()
         self._columns = columns
         self._row = "^ *" + " *, *".join(_CELLS.get(name, "[^,]*") for name in columns) + "[ ,]*$"
-        self._threads: dict[str, int] = {}
+        self._threads: dict[float | None, int] = {}
         self._lines = 0
         self._headers = 0
 
@@ -72,9 +72,12 @@ class RowParser:
 
     def _thread(self, cell: str) -> int:
         """Other output, such as a progress bar, may precede the id."""
-        digits = cell[len(cell.rstrip("0123456789")) :]
+        number = re.search(r"\d+(\.\d+)?(e\+\d+)?$", cell[-24:])
+        thread = float(number[0]) if number else None
+        if thread is None:
+            self.dropped["threads made up for rows with no readable thread id"] = 1
         limits.check(len(self._threads), limits.IDS, "threads")
-        return self._threads.setdefault(cell if "e+" in cell else digits, len(self._threads))
+        return self._threads.setdefault(thread, len(self._threads))
 
     def _account_for(self, lines: pa.Array, numbers: NDArray[np.int64]) -> None:
         """Counts the lines that aren't rows."""

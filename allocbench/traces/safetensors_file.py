@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from allocbench.traces import limits
 from allocbench.traces.building import from_tensors, tensor_bytes
 from allocbench.traces.source import FETCH_AGAIN, Source
 from allocbench.traces.trace import Trace, TraceError
@@ -24,6 +25,9 @@ def tensors(source: Source) -> dict[str, int]:
     """The bytes of each tensor by name, in the order of the file."""
     from safetensors import SafetensorError, safe_open
 
+    header_bytes = int.from_bytes(source.head[:8], "little")
+    if header_bytes < source.size:  # a longer one is damage, which the library reports
+        limits.check(header_bytes, limits.TABLE_BYTES, "header bytes")
     try:
         with safe_open(source.content, framework="numpy") as file:
             views = {name: file.get_slice(name) for name in file.offset_keys()}

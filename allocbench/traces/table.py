@@ -132,7 +132,7 @@ def _rows(file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
     """The rows that aren't blank or a rule, with their line numbers."""
     number = header.line + 1
     try:
-        for cells in _records(_bounded_lines(file), header.delimiter):
+        for cells in _records(list(_bounded_lines(file)), header.delimiter):
             text = "".join(cells)
             if re.search(rf"\n.*{re.escape(header.delimiter)}[ ]?\d", text):
                 raise csv.Error("a quoted cell runs on into the next rows")

@@ -57,7 +57,7 @@ def _gpu_events(source: Source, dropped: Counter[str]) -> list[_Event]:
     with source.text() as file:
         for count, item in enumerate(json_stream.items(file, "traceEvents")):
             limits.check(count, limits.CALLS, "events")
-            if not isinstance(item, dict) or not item:
+            if not isinstance(item, dict) or not ("name" in item or "ph" in item):
                 dropped[_NOT_EVENTS] += 1
                 limits.check(dropped[_NOT_EVENTS], limits.DAMAGED_ROWS, _NOT_EVENTS)
             elif item.get("name") == "[OutOfMemory]":

@@ -31,7 +31,7 @@ SAVED_AS = {
     "columns reversed": each_row(lambda cells: ",".join(reversed(cells))),
     "index column": each_row(lambda cells: ",".join(["0", *cells])),
     "thousands": LOG.replace("1024", '"1,024"'),
-    "floats": LOG.replace("4096", "4096.0"),
+    "floats": LOG.replace("4096", "4096.0").replace("\n7,", "\n7.0,", 1),
     "before 21.06": LOG.replace(".", ":").replace(",0\n", ",0x0\n"),
     "spark": "[INFO] free, as in beer\n" + "24/01/02 WARN a,b\n[Stage 1:> ]".join(ROWS),
 }
