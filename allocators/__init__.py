@@ -1,0 +1,19 @@
+"""CUDA allocation strategies behind one interface. Importing this package loads no CUDA library."""
+
+from allocators.base import Allocator, FreeOrder, Memory, Traits
+from allocators.errors import CudaError, OutOfMemory, SpecError, Unsupported
+from allocators.registry import Spec, create, names
+
+__all__ = [
+    "Allocator",
+    "CudaError",
+    "FreeOrder",
+    "Memory",
+    "OutOfMemory",
+    "Spec",
+    "SpecError",
+    "Traits",
+    "Unsupported",
+    "create",
+    "names",
+]

@@ -21,7 +21,11 @@ def parse_size(text: str) -> int:
         raise ValueError(f"{text!r} is not a whole number of bytes")
     if nbytes >= 1 << 63:
         raise ValueError(f"{text!r} is larger than any address space")
-    return round(nbytes)
+    return int(round(nbytes, 0))
+
+
+def round_up(nbytes: int, unit: int) -> int:
+    return -(-nbytes // unit) * unit
 
 
 def format_size(nbytes: float) -> str:

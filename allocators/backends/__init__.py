@@ -1,0 +1,1 @@
+"""One module a backend. Each imports its library only when it is started."""

@@ -1,0 +1,110 @@
+"""RMM's suballocators, over `cudaMalloc`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from allocators import cuda
+from allocators.backends.plugin import load_pluggable
+from allocators.base import Allocator, ExternalStream, FreeOrder, Memory, Traits, require
+from allocators.errors import OutOfMemory, SpecError, Unsupported
+from allocators.settings import positive_size, whole
+from allocators.sizes import parse_size, round_up
+
+_ALIGNMENT = 256
+_occupied: set[int] = set()
+"""The devices whose current resource is one of ours."""
+
+
+def _aligned(nbytes: int) -> int:
+    return round_up(nbytes, _ALIGNMENT)
+
+
+class RmmResource(Allocator):
+    """RMM's C entry points use the device's current resource, so the first instance on a device
+    takes that place until it is closed. Further instances are called through Python, as all are
+    if RMM no longer ships the entry points.
+    """
+
+    traits = Traits(Memory.DEVICE, FreeOrder.ANY_STREAM, caches=True, libraries=("rmm",))
+
+    def __init__(self, device: cuda.Device | None, make: Callable[[Any], Any]) -> None:
+        super().__init__(device)
+        self._rmm, index = require("rmm"), self.device.index
+        self._streams: dict[int, Any] = {}
+        try:  # a pool would report a runtime that rejects the driver as being out of memory
+            self._rmm.mr.available_device_memory()
+        except RuntimeError as error:
+            raise Unsupported(f"RMM does not start: {error}") from error
+        try:
+            self._resource = make(self._rmm.mr)
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from error
+        library = Path(self._rmm.__path__[0], "librmm", "_torch_allocator.so")
+        if index not in _occupied and library.exists():
+            self.native = load_pluggable(str(library), "allocate", "deallocate", index)
+            self._previous = self._rmm.mr.get_per_device_resource(index)
+            self._rmm.mr.set_per_device_resource(index, self._resource)
+            _occupied.add(index)
+
+    def _stream(self, handle: int) -> Any:
+        if handle not in self._streams:
+            self._streams[handle] = require("rmm.pylibrmm.stream").Stream(ExternalStream(handle))
+        return self._streams[handle]
+
+    def _allocate(self, nbytes: int, stream: int) -> int:
+        try:
+            return self._resource.allocate(nbytes, self._stream(stream))  # type: ignore[no-any-return]
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from error
+
+    def _free(self, pointer: int, nbytes: int, stream: int) -> None:
+        self._resource.deallocate(pointer, nbytes, self._stream(stream))
+
+    def _close(self) -> None:
+        cuda.call("cuCtxSynchronize")
+        if self.native:
+            self._rmm.mr.set_per_device_resource(self.device.index, self._previous)
+            _occupied.remove(self.device.index)
+        del self._resource
+
+
+class RmmPool(RmmResource):
+    """Starts empty, where RMM's own default takes half of the device."""
+
+    parsers = {"initial": parse_size, "max": positive_size}
+
+    @classmethod
+    def traits_for(cls, initial: int = 0, max: int | None = None, **settings: Any) -> Traits:
+        if max and initial > max:
+            raise SpecError(f"rmm-pool's initial size, {initial} bytes, is over its max, {max}")
+        return cls.traits
+
+    def __init__(self, device: cuda.Device | None, *, initial: int = 0, max: int | None = None):
+        sizes = _aligned(initial), max and _aligned(max)
+        super().__init__(device, lambda mr: mr.PoolMemoryResource(mr.CudaMemoryResource(), *sizes))
+
+
+class RmmArena(RmmResource):
+    """Takes all its memory at the start: by default, half of what is free."""
+
+    parsers = {"size": positive_size}
+
+    def __init__(self, device: cuda.Device | None, *, size: int | None = None) -> None:
+        size = size and _aligned(size)
+        super().__init__(device, lambda mr: mr.ArenaMemoryResource(mr.CudaMemoryResource(), size))
+
+
+class RmmBinning(RmmResource):
+    """Fixed-size bins of 2**min_exponent to 2**max_exponent bytes, over a pool that starts empty."""
+
+    parsers = {"min_exponent": whole(8, 30), "max_exponent": whole(8, 30)}
+
+    def __init__(
+        self, device: cuda.Device | None, *, min_exponent: int = 18, max_exponent: int = 22
+    ) -> None:
+        def make(mr: Any) -> Any:
+            pool = mr.PoolMemoryResource(mr.CudaMemoryResource(), 0)
+            return mr.BinningMemoryResource(pool, min_exponent, max_exponent)
+
+        super().__init__(device, make)

@@ -1,0 +1,85 @@
+"""PyTorch's caching allocator, of which a process has one."""
+
+import os
+import sys
+from typing import Any
+
+from allocators import cuda
+from allocators.base import Allocator, FreeOrder, Memory, Traits, require
+from allocators.errors import OutOfMemory, SpecError, Unsupported
+from allocators.settings import flag, one_of
+from allocators.sizes import MiB, parse_size
+
+
+def _split_size(text: str) -> int:
+    if (nbytes := parse_size(text)) % MiB or nbytes <= 20 * MiB:
+        raise ValueError("PyTorch takes a whole number of MiB, above 20")
+    return nbytes
+
+
+class TorchCaching(Allocator):
+    parsers = {
+        "expandable": flag,
+        "max_split": _split_size,
+        "roundup": one_of("1", "2", "4", "8", "16", "32", "64"),
+        "backend": one_of("native", "cudaMallocAsync"),
+    }
+
+    @classmethod
+    def traits_for(cls, backend: str = "native", **settings: Any) -> Traits:
+        if backend != "native" and settings:
+            raise SpecError(f"torch's backend {backend} ignores the setting {min(settings)!r}")
+        # PyTorch picks its backend as it is imported, and reads either name.
+        variables = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+        environment = tuple((name, f"backend:{backend}") for name in variables)
+        return Traits(Memory.DEVICE, FreeOrder.ALLOCATING_STREAM, True, ("torch",), environment)
+
+    def __init__(
+        self,
+        device: cuda.Device | None,
+        *,
+        expandable: bool = False,
+        max_split: int = 0,
+        roundup: str = "",
+        backend: str = "native",
+    ) -> None:
+        super().__init__(device)
+        self.traits = self.traits_for(backend)
+        if "torch" not in sys.modules:
+            os.environ.update(self.traits.environment)
+        self._torch = torch = require("torch")
+        try:
+            torch.cuda.init()
+        except (RuntimeError, AssertionError) as error:
+            raise Unsupported(f"PyTorch does not start: {error}") from error
+        if (loaded := torch.cuda.get_allocator_backend()) != backend:
+            raise Unsupported(f"PyTorch was imported with the {loaded} backend")
+        if backend == "native":
+            configure = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
+            (configure or torch.cuda.memory._set_allocator_settings)(
+                configuration(expandable, max_split, roundup)
+            )
+        self._raw_alloc = torch._C._cuda_cudaCachingAllocator_raw_alloc
+        self._raw_delete = torch._C._cuda_cudaCachingAllocator_raw_delete
+
+    def _allocate(self, nbytes: int, stream: int) -> int:
+        try:
+            return self._raw_alloc(nbytes, stream)  # type: ignore[no-any-return]
+        except self._torch.cuda.OutOfMemoryError as error:
+            raise OutOfMemory(f"allocating {nbytes} bytes: out of memory") from error
+
+    def _free(self, pointer: int, nbytes: int, stream: int) -> None:
+        self._raw_delete(pointer)
+
+    def _trim(self) -> None:
+        self._torch.cuda.empty_cache()
+
+
+def configuration(expandable: bool = False, max_split: int = 0, roundup: str = "") -> str:
+    """The native backend's settings as PYTORCH_CUDA_ALLOC_CONF takes them."""
+    options = [f"expandable_segments:{expandable}"]
+    if max_split:
+        options.append(f"max_split_size_mb:{max_split // MiB}")
+    if roundup:
+        options.append(f"roundup_power2_divisions:{roundup}")
+    return ",".join(options)

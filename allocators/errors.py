@@ -1,0 +1,21 @@
+"""What can go wrong."""
+
+
+class OutOfMemory(MemoryError):
+    """The request was valid, and there is no room for it."""
+
+
+class Unsupported(Exception):
+    """This host, device or installation can't do it, however much room there is."""
+
+
+class CudaError(RuntimeError):
+    """A driver call failed for any other reason."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class SpecError(ValueError):
+    """A name or a setting that doesn't exist, or a value that it can't take."""
