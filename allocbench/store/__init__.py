@@ -1,0 +1,1 @@
+"""Run files, their summaries, and the plugin that shows them to asv as a history."""

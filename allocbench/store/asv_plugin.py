@@ -1,0 +1,103 @@
+"""Shows asv the stored runs as if each were a commit. `asv.conf.json` loads this module."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from asv.environment import ExistingEnvironment
+from asv.repo import NoSuchNameError, Repo
+
+from allocbench.errors import Refusal
+from allocbench.store.history import History
+
+SCRATCH_VARIABLE = "ALLOCBENCH_SCRATCH"
+"""Where a bare `asv run` keeps a measurement for the several benchmarks that report it."""
+
+_scratch: list[tempfile.TemporaryDirectory[str]] = []
+
+
+def setup() -> None:
+    """asv's hook for a plugin that has been loaded."""
+    _scratch.append(tempfile.TemporaryDirectory(prefix="allocbench-asv-"))
+    os.environ[SCRATCH_VARIABLE] = _scratch[-1].name
+
+
+class ThisPython(ExistingEnvironment):
+    """The interpreter that runs asv. Its path or version in the name would split each series."""
+
+    tool_name = "allocbench"
+    name = "allocbench"
+    python = "3"
+
+    def __init__(self, conf: Any, python: str, requirements: Any, variables: Any) -> None:
+        super().__init__(conf, "same", requirements, variables)
+
+
+class Runs(Repo):
+    """One branch, in the order of time. Each host's first run on a driver is a tag."""
+
+    dvcs = "allocbench"
+    _default_branch = "runs"
+
+    def __init__(self, url: str, mirror_path: str) -> None:
+        self._history = History(Path(url))
+        self._facts = {entry.facts.id: entry.facts for entry in self._history.entries}
+        self._ids = list(self._facts)
+        self._position = {run_id: index for index, run_id in enumerate(self._ids)}
+
+    @classmethod
+    def url_match(cls, url: str) -> bool:
+        return False
+
+    def pull(self) -> None:
+        pass
+
+    def get_hash_from_name(self, name: str | None) -> str | None:
+        if name in self._facts:
+            return name
+        if name in (None, "HEAD", self._default_branch):
+            return self._ids[-1] if self._ids else None
+        try:
+            return self._history.find(name).facts.id
+        except Refusal as error:
+            raise NoSuchNameError(str(error)) from error
+
+    def get_name_from_hash(self, commit: str) -> str | None:
+        facts = self._facts.get(commit)
+        return f"{facts.host}@{facts.driver_label}" if facts else None
+
+    def get_date(self, hash: str) -> int:
+        return round(datetime.fromisoformat(self._facts[hash].started).timestamp() * 1000)
+
+    def get_date_from_name(self, name: str) -> int:
+        return self.get_date(str(self.get_hash_from_name(name)))
+
+    @cached_property
+    def _first_runs(self) -> dict[str, str]:
+        return {str(self.get_name_from_hash(run_id)): run_id for run_id in reversed(self._ids)}
+
+    def get_tags(self) -> dict[str, str]:
+        return dict(self._first_runs)
+
+    def get_branch_commits(self, branch: str | None) -> list[str]:
+        return self._ids[::-1]
+
+    def get_revisions(self, commits: set[str]) -> dict[str, int]:
+        return {commit: self._position[commit] for commit in commits if commit in self._position}
+
+    def get_range_spec(self, commit_a: str, commit_b: str) -> str:
+        return f"{commit_a}..{commit_b}"
+
+    def get_new_range_spec(self, latest_result: str, branch: str | None = None) -> str:
+        return f"{latest_result}..HEAD"
+
+    def get_hashes_from_range(self, range: str) -> list[str]:
+        after, dots, last = range.rpartition("..")
+        start = self._position[str(self.get_hash_from_name(after))] + 1 if dots else 0
+        end = self._position[str(self.get_hash_from_name(last or None))] + 1
+        return self._ids[start:end][::-1]

@@ -1,0 +1,168 @@
+"""Run files on disk. They only ever grow, and each line is on disk before the next sample starts."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from allocbench.errors import Refusal
+from allocbench.store import format
+from allocbench.store.run import Facts, Run, Sample, typical
+
+RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
+SUMMARY_SUFFIX = ".summary"
+
+
+class Unreadable(Refusal):
+    pass
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def check_host_name(host: str) -> str:
+    """A host's name is also its folder's, and the part before the @ in HOST@DRIVER."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", host, re.ASCII) or host.endswith(".json"):
+        raise Refusal(f"host name {host!r} must be letters, digits, '.', '_' and '-'; use --host")
+    return host
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"can't write {path}: {error.strerror or error}") from error
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, whenever this is stopped."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unreadable(f"can't read {path}: {error.strerror}") from error
+    except format.NewerFormat as error:
+        raise Unreadable(f"can't read {path}: {error}") from error
+    except format.MALFORMED as error:
+        raise Unreadable(f"{path} is damaged, or is not a run file") from error
+
+
+def read_run(path: Path) -> Run:
+    """A damaged line costs its own samples, and leaves a warning."""
+    with _reading(path):
+        *lines, torn = path.read_bytes().split(b"\n")
+        facts = format.decode_facts(json.loads((lines or [torn])[0]))
+        run = format.decode_plan(facts, json.loads(lines[1]))
+    for number, line in enumerate(lines[2:], 3):
+        try:
+            if line.strip():
+                format.apply(run, json.loads(line))
+        except format.MALFORMED:
+            run.warnings.append(f"{path}: line {number} is damaged, and was left out")
+    if run.warnings:
+        run.facts.complete = False
+    if torn.strip():
+        run.warnings.append(f"{path}: the last line is half written, and was left out")
+    return run
+
+
+def read_facts(path: str) -> tuple[Facts, bool]:
+    """A run's facts, and whether they came from a summary that is up to date."""
+    try:
+        with open(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX, "rb", buffering=0) as file:
+            record = json.loads(file.read(2048).partition(b"\n")[0])
+        if record["summarises_bytes"] == os.stat(path).st_size:
+            return format.decode_facts(record), True
+    except (OSError, format.NewerFormat, *format.MALFORMED):
+        pass
+    return read_run(Path(path)).facts, False
+
+
+def summarise(run: Run) -> Run:
+    """The same run with one sample a row, which stands for all its processes."""
+    rows = []
+    for index, row in enumerate(run.rows):
+        metrics = {name: typical(values) for name, values in row.values().items()}
+        samples = [Sample(index, *row.outcome, metrics)] if row.samples else []
+        rows.append(replace(row, samples=samples))
+    return replace(run, rows=rows)
+
+
+def write_summary(path: Path, run: Run) -> None:
+    summary = summarise(run)
+    records = (
+        format.encode_facts(run.facts) | {"summarises_bytes": path.stat().st_size},
+        format.encode_plan(summary),
+        format.encode_samples(0, (sample for row in summary.rows for sample in row.samples)),
+    )
+    write_whole(path.with_suffix(SUMMARY_SUFFIX), b"".join(map(format.to_line, records)))
+
+
+class RunFile:
+    """A run that is being measured. `run` is always what a reader of the file would get."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run = read_run(path)
+
+    @classmethod
+    def create(cls, results: Path, run: Run) -> RunFile:
+        started = datetime.fromisoformat(run.facts.started)
+        name = f"{started:%Y%m%dT%H%M%S}-{run.facts.id[:8]}{RUN_SUFFIX}"
+        path = results / check_host_name(run.facts.host) / name
+        records = (format.encode_facts(run.facts), format.encode_plan(run))
+        write_whole(path, b"".join(map(format.to_line, records)))
+        return cls(path)
+
+    def drop_torn_line(self) -> None:
+        with writing(self.path):
+            os.truncate(self.path, self.path.read_bytes().rfind(b"\n") + 1)
+        self.run = read_run(self.path)
+
+    def add_samples(self, round: int, samples: list[Sample]) -> None:
+        for sample in samples:  # notes and curves are kept from a row's first process only
+            if self.run.rows[sample.row].samples:
+                sample.notes, sample.curves = {}, {}
+        self._append(format.encode_samples(round, samples))
+
+    def mark_disturbed(self, reason: str) -> None:
+        if not self.run.facts.disturbed:
+            self._append({"disturbed": reason})
+
+    def name_suspects(self, rows: list[int]) -> None:
+        self._append({"suspects": rows})
+
+    def finish(self) -> None:
+        self._append({"ended": now()})
+        write_summary(self.path, self.run)
+
+    def _append(self, record: dict[str, Any]) -> None:
+        line = format.to_line(record)
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        format.apply(self.run, json.loads(line))

@@ -1,0 +1,133 @@
+"""All the runs in a results folder, and the names that people give them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from allocators.settings import unknown
+from allocbench.errors import Refusal
+from allocbench.store.files import (
+    RUN_SUFFIX,
+    SUMMARY_SUFFIX,
+    Unreadable,
+    read_facts,
+    read_run,
+    summarise,
+)
+from allocbench.store.run import Facts, Run
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stored run, of which only the facts have been read."""
+
+    file: str
+    facts: Facts
+    summarised: bool
+
+    @classmethod
+    def of(cls, file: str | Path) -> Entry:
+        return cls(str(file), *read_facts(str(file)))
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
+
+    def load(self) -> Run:
+        return read_run(self.path)
+
+    def load_summary(self) -> Run:
+        if self.summarised:
+            try:
+                summary = read_run(self.path.with_suffix(SUMMARY_SUFFIX))
+                if not summary.warnings and any(row.samples for row in summary.rows):
+                    return summary
+            except Unreadable:
+                pass
+        return summarise(self.load())
+
+
+class History:
+    """Entries are oldest first. Files that can't be read are left out, and named in `problems`."""
+
+    def __init__(self, results: Path) -> None:
+        self.results = results
+        self.problems: list[str] = []
+        found = {}
+        for file in self._files():
+            try:
+                entry = Entry.of(file)
+            except Unreadable as error:
+                self.problems.append(str(error))
+            else:
+                found[entry.facts.id] = entry  # a run that was copied twice is still one run
+        self.entries = sorted(found.values(), key=lambda each: (each.facts.started, each.facts.id))
+
+    def _files(self) -> list[str]:
+        files = []
+        for folder, _, names in os.walk(self.results, onerror=self._note, followlinks=True):
+            files += [f"{folder}/{name}" for name in names if name.endswith(RUN_SUFFIX)]
+        return sorted(files)
+
+    def _note(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            self.problems.append(f"can't read {error.filename}: {error.strerror}")
+
+    @property
+    def hosts(self) -> list[str]:
+        return sorted({entry.facts.host for entry in self.entries})
+
+    def of_host(self, host: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.facts.host == host]
+
+    def find(self, name: str | None) -> Entry:
+        """A run by its file or the start of its id; or the latest of HOST, HOST@DRIVER or all."""
+        if name and name.endswith(RUN_SUFFIX):
+            return Entry.of(name)
+        if not self.entries:
+            raise Refusal(f"there are no runs in {self.results}; make one with `allocbench run`")
+        if name is None:
+            return self.entries[-1]
+        if "@" in name:
+            return self.at(name)[-1]
+        if runs := self.of_host(name):
+            return runs[-1]
+        matches = [entry for entry in self.entries if name and entry.facts.id.startswith(name)]
+        if len(matches) > 1:
+            raise Refusal(f"{len(matches)} run ids start with {name!r}; give more of it")
+        if matches:
+            return matches[0]
+        for problem in self.problems:
+            if f"-{name[:8]}{RUN_SUFFIX}" in problem:
+                raise Unreadable(problem)
+        ids = [entry.facts.id[:8] for entry in self.entries]
+        raise Refusal(str(unknown("run", name, ids + self.hosts)))
+
+    def at(self, name: str) -> list[Entry]:
+        """The runs that HOST@DRIVER names."""
+        host, _, driver = name.partition("@")
+        if not (runs := self.of_host(host)):
+            raise Refusal(str(unknown("host", host, self.hosts)))
+        if not (matches := on_driver(runs, driver)):
+            labels = {entry.facts.driver_label for entry in runs}
+            raise Refusal(str(unknown("driver", driver, labels, f" on {host}")))
+        return matches
+
+
+def on_driver(entries: list[Entry], driver: str) -> list[Entry]:
+    """The runs on one driver, named by whole parts of its version: `580` or `580.178`.
+
+    Of several that fit, it is the one run last. A real installation goes before user-mode runs,
+    which `580+user-mode` asks for.
+    """
+    version, plus, suffix = driver.partition("+")
+    fitting = [
+        entry
+        for entry in entries
+        if f"{entry.facts.driver or 'none'}.".startswith(f"{version}.")
+        and entry.facts.driver_label.endswith(plus + suffix)
+    ]
+    fitting = [entry for entry in fitting if not entry.facts.user_mode_only] or fitting
+    return [each for each in fitting if each.facts.driver_label == fitting[-1].facts.driver_label]

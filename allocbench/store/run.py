@@ -1,0 +1,206 @@
+"""A run in memory: what was planned, and the samples taken so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from statistics import fmean, median_low
+from typing import Any, NamedTuple
+
+from allocators.sizes import exact_size
+
+Params = Mapping[str, str | int]
+SAME_DEVICE = "same device"
+
+
+class Status(StrEnum):
+    """From best to worst."""
+
+    OK = "ok"
+    SKIPPED = "skipped"
+    OUT_OF_MEMORY = "out-of-memory"
+    TIMED_OUT = "timed-out"
+    CRASHED = "crashed"
+    WRONG_DATA = "wrong-data"
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Status.TIMED_OUT, Status.CRASHED, Status.WRONG_DATA)
+
+
+class Role(StrEnum):
+    HEADLINE = "headline"
+    """A driver passes only if a slowdown of this can be ruled out."""
+    DETAIL = "detail"
+    """Can fail a driver, but needn't be bounded for a pass."""
+    CONTEXT = "context"
+    """Shown, and never judged: derived from another metric, or not better when lower."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: str
+    role: Role = Role.DETAIL
+
+
+class Value(NamedTuple):
+    """One process's figure. A time has the CPU reference beside it, and is compared as
+    `value / reference**k`."""
+
+    value: float
+    reference: float = 1.0
+    k: float = 0.0
+
+    def at(self, reference: float) -> float:
+        """What the figure would have been on a CPU that runs the reference in that time."""
+        return float(self.value * (reference / self.reference) ** self.k)
+
+
+@dataclass(frozen=True)
+class SuiteInfo:
+    """As much of a suite as it takes to show and judge its results."""
+
+    question: str
+    metrics: Mapping[str, Metric]
+    ranked_by: tuple[str, ...]
+    """A case is ranked by the first of these that it has."""
+    columns: tuple[str, ...]
+
+
+@dataclass
+class Sample:
+    """What one process found for one row."""
+
+    row: int
+    status: Status = Status.OK
+    reason: str | None = None
+    metrics: dict[str, Value] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, list[list[float]]] = field(default_factory=dict)
+    round: int = 0
+
+
+@dataclass
+class Row:
+    """One suite, allocator and case."""
+
+    suite: str
+    allocator: str
+    params: Params
+    workload: str
+    """A hash. Rows are compared only if theirs are equal."""
+    memory: str | None = None
+    headline: bool = True
+    skipped: str | None = None
+    """Why it was never started."""
+    samples: list[Sample] = field(default_factory=list)
+
+    @property
+    def case(self) -> str:
+        return case_label(self.params)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.suite, self.allocator, self.case
+
+    @property
+    def outcome(self) -> tuple[Status, str | None]:
+        """The worst that happened in any process, and why."""
+        if not self.samples:
+            return Status.SKIPPED, self.skipped or "the run ended before this was measured"
+        failed = [sample for sample in self.samples if sample.status is not Status.OK]
+        if not failed:
+            return Status.OK, None
+        worst = max(failed, key=lambda sample: list(Status).index(sample.status))
+        return worst.status, worst.reason
+
+    @property
+    def status(self) -> Status:
+        return self.outcome[0]
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return {key: note for sample in self.samples for key, note in sample.notes.items()}
+
+    @property
+    def curves(self) -> dict[str, list[list[float]]]:
+        return {key: curve for sample in self.samples for key, curve in sample.curves.items()}
+
+    def values(self, rounds: range | None = None) -> dict[str, list[Value]]:
+        """One value a process, by metric. A row that failed in any process has none."""
+        found: dict[str, list[Value]] = {}
+        if self.status is Status.OK:
+            for sample in self.samples:
+                if rounds is None or sample.round in rounds:
+                    for name, value in sample.metrics.items():
+                        found.setdefault(name, []).append(value)
+        return found
+
+
+@dataclass
+class Facts:
+    """What tells runs apart."""
+
+    id: str
+    host: str
+    started: str
+    """UTC, in ISO 8601."""
+    profile: str
+    rounds: int
+    gpu: str | None
+    driver: str | None
+    """The version of the `libcuda` that was loaded."""
+    kernel_driver: str | None
+    user_mode_only: bool
+    """The library came from `--driver`, and ran over the installed kernel driver."""
+    group: str
+    """Shared by runs that were measured interleaved."""
+    complete: bool = False
+    disturbed: str | None = None
+
+    @property
+    def driver_label(self) -> str:
+        return (self.driver or "none") + ("+user-mode" if self.user_mode_only else "")
+
+
+@dataclass
+class Run:
+    facts: Facts
+    request: dict[str, Any]
+    """The options that it was started with."""
+    environment: dict[str, Any]
+    probes: dict[str, dict[str, str]]
+    suites: dict[str, SuiteInfo]
+    rows: list[Row]
+    suspects: list[int] | None = None
+    """The rows that were chosen for further rounds, once that choice is made."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def has_fault(self) -> bool:
+        return any(row.status.is_fault for row in self.rows)
+
+
+def case_label(params: Params) -> str:
+    return " ".join(
+        f"{key}={exact_size(value) if key.endswith('bytes') and isinstance(value, int) else value}"
+        for key, value in params.items()
+    )
+
+
+def trimmed_count(count: int) -> int:
+    """How many values a trimmed mean leaves out at each end."""
+    return max(1, count // 8) if count >= 3 else 0
+
+
+def typical(values: Iterable[Value]) -> Value:
+    """One value for several: for times the trimmed geometric mean, and otherwise the median."""
+    ordered = sorted(values, key=lambda value: value.at(1))
+    if ordered[0].reference == 1 or ordered[0].value <= 0:
+        return Value(median_low(value.value for value in ordered))
+    cut = trimmed_count(len(ordered))
+    kept = ordered[cut : len(ordered) - cut]
+    value, reference = (math.exp(fmean(math.log(each[i]) for each in kept)) for i in (0, 1))
+    return Value(value, reference, kept[0].k)
