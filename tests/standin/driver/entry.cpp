@@ -38,6 +38,9 @@ API(cuInit, NOTHING, unsigned flags) {
 
 API(cuDriverGetVersion, NOTHING, int* out) { *out = cuda_version(); }
 
+// NVRTC calls this private entry without checking that it exists.
+API(cuGetExportTable, NOTHING, const void**, const void*) { require(false, NOT_SUPPORTED); }
+
 API(cuGetErrorName, NOTHING, int error, const char** out) {
 #define NAME(name, code) error == code ? "CUDA_ERROR_" #name:
   *out = RESULTS(NAME) error == SUCCESS ? "CUDA_SUCCESS" : nullptr;

@@ -1,0 +1,1 @@
+"""Statistics, rankings and verdicts: pure functions of stored runs."""

@@ -1,0 +1,42 @@
+"""Intervals over one value a process."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median, variance
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def median_interval(values: Sequence[float]) -> Estimate:
+    """The median between the closest order statistics that cover it with 95% confidence, whatever
+    the distribution. Five values or fewer can't reach that, and give their range."""
+    ordered, count = sorted(values), len(values)
+    skipped, outside = 0, 1
+    while 2 * (outside := outside + math.comb(count, skipped + 1)) / 2**count <= 1 - CONFIDENCE:
+        skipped += 1
+    middle = median(ordered)
+    whole = isinstance(ordered[0], int) and middle == int(middle)
+    return Estimate(int(middle) if whole else middle, ordered[skipped], ordered[-1 - skipped])
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Estimate:
+    """The ratio of two geometric means, with Welch's 95% interval on the logarithm."""
+    sides = [[math.log(value) for value in side] for side in (above, below)]
+    difference = fmean(sides[0]) - fmean(sides[1])
+    if min(map(len, sides)) < 2:
+        return Estimate(math.exp(difference), 0, math.inf)
+    errors = [variance(side) / len(side) for side in sides]
+    half = 0.0
+    if sum(errors):
+        spread = sum(e**2 / (len(side) - 1) for e, side in zip(errors, sides, strict=True))
+        half = stdtrit(sum(errors) ** 2 / spread, (1 + CONFIDENCE) / 2) * math.sqrt(sum(errors))
+    return Estimate(*(math.exp(difference + step) for step in (0, -half, half)))

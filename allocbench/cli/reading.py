@@ -1,0 +1,34 @@
+"""Commands that read what is stored. They import no CUDA package."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from allocbench.cli import options
+from allocbench.cli.options import DEFAULT_RESULTS
+
+
+def show(
+    run: Annotated[
+        str | None, Argument(help="A run's id or file, HOST or HOST@DRIVER; by default the latest.")
+    ] = None,
+    json: options.Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Every case, not only the headlines.")
+    ] = False,
+    results: options.Results = DEFAULT_RESULTS,
+) -> None:
+    """Print a stored run."""
+    from allocbench.report import export, run_tables
+    from allocbench.workflows.stored import load, open_history
+
+    options.at_most_one(json=json, csv=csv)
+    stored = load(open_history(results).find(run))
+    if json:
+        options.print_json(export.as_json(stored))
+    elif csv:
+        sys.stdout.write(export.as_csv(stored))
+    else:
+        run_tables.print_run(stored, everything)

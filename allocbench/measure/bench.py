@@ -1,0 +1,127 @@
+"""What a suite works with inside a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+
+from allocators import Allocator, Spec, Unsupported
+from allocators.sizes import round_up
+from allocbench.measure import loop
+from allocbench.measure.blocks import Blocks
+from allocbench.measure.lane import PAGE_BYTES, Lane
+from allocbench.measure.memory import Meter
+from allocbench.measure.suite import Setup
+
+T = TypeVar("T")
+
+
+class Bench:
+    """Allocators and blocks that a case makes are freed when it ends."""
+
+    def __init__(
+        self, setup: Setup, lanes: list[Lane], cubins: Mapping[tuple[str, str], bytes]
+    ) -> None:
+        self.setup, self.lanes, self.lane = setup, lanes, lanes[0]
+        self.spec = setup.spec
+        self.traits = self.spec.traits
+        self.call_path: str | None = None
+        self.startup_seconds = 0.0
+        """How long the latest `start` took."""
+        self._cubins = cubins
+        self._kept: dict[Hashable, Any] = {}
+        self._cleanup = ExitStack()
+
+    def start(self, lane: Lane | None = None, workload_bytes: int = 0) -> Allocator:
+        """A new instance of the allocator under test."""
+        lane = lane or self.lane
+        began = loop.now_ns()
+        allocator = self.spec.create(lane.gpu, workload_bytes)
+        if lane.gpu:
+            lane.gpu.synchronize()
+        self.startup_seconds = (loop.now_ns() - began) / 1e9
+        self.call_path = "native" if allocator.native else "python"
+        self._cleanup.callback(allocator.close)
+        return allocator
+
+    def start_on_all(self, workload_bytes: int = 0) -> list[Allocator]:
+        """An instance for each lane. Lanes on one device share theirs."""
+        first_lanes = {lane.device.index: lane for lane in reversed(self.lanes)}
+        started = {index: self.start(lane, workload_bytes) for index, lane in first_lanes.items()}
+        return [started[lane.device.index] for lane in self.lanes]
+
+    def need_threads(self) -> None:
+        """Skips the case if the allocator that was started can only be called with the GIL."""
+        if self.call_path == "python":
+            raise Unsupported("only Python can call it, so several threads would measure the GIL")
+
+    def blocks(self, allocator: Allocator, sizes: ArrayLike) -> Blocks:
+        blocks = Blocks(allocator, sizes)
+        self._cleanup.callback(self._release, blocks)
+        return blocks
+
+    def helper(self, spec: str, lane: Lane | None = None) -> Allocator:
+        """An allocator that is not under test, and lasts as long as the process."""
+        lane = lane or self.lane
+        return self.once((spec, lane), lambda: Spec.parse(spec).create(lane.gpu))
+
+    def buffer(self, spec: str, nbytes: int, lane: Lane | None = None, name: str = "") -> int:
+        """Memory from a helper, which later cases get again if they ask for the same."""
+        lane = lane or self.lane
+
+        def allocate() -> int:
+            with lane.nearby():  # whole pages, or a block under test could use the rest unseen
+                return self.helper(spec, lane).allocate(round_up(nbytes, PAGE_BYTES))
+
+        return self.once((spec, nbytes, lane, name), allocate)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keeps a thing for the later cases of this process."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]  # type: ignore[no-any-return]
+
+    def load_kernels(self, module: str) -> None:
+        for lane in self.lanes:
+            self.once((module, lane), lambda lane=lane: lane.load(module, self._cubins))  # type: ignore[misc]
+
+    def meter(self) -> Meter:
+        """Make it after the suite's own buffers and streams, and before `start`."""
+        self.drain()
+        return Meter(self.lanes, self.traits.memory)
+
+    def drain(self) -> None:
+        for lane in self.lanes:
+            if lane.gpu:
+                lane.gpu.synchronize()
+
+    def defer(self, undo: Callable[..., object], *arguments: object) -> None:
+        self._cleanup.callback(undo, *arguments)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Frees what is made inside. An error in doing so doesn't hide an earlier one."""
+        outer, self._cleanup = self._cleanup, ExitStack()
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):
+                self._cleanup.close()
+            raise
+        else:
+            self._cleanup.close()
+        finally:
+            self._cleanup = outer
+
+    def _release(self, blocks: Blocks) -> None:
+        if blocks.pointers.any():
+            self.drain()
+            owner = next(
+                lane
+                for lane in self.lanes
+                if not lane.gpu or lane.gpu.index == blocks.allocator.device.index
+            )
+            blocks.release(owner.stream.handle)

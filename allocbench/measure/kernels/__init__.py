@@ -1,0 +1,50 @@
+"""Compiles the `.cu` files here, and loads them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from allocators import cuda
+from allocators.base import require
+from allocators.errors import Unsupported
+
+_FOLDER = Path(__file__).parent
+
+
+def _source(module: str) -> str:
+    return (_FOLDER / f"{module}.cu").read_text()
+
+
+def architecture(device: cuda.Device) -> str:
+    major, minor = (device.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return f"sm_{major}{minor}"
+
+
+def compile_cubin(module: str, architecture: str) -> bytes:
+    """Machine code, since compiling PTX would need more of a `--driver` folder than libcuda."""
+    nvrtc = require("cuda.bindings.nvrtc")
+
+    def read(what: str, program: Any) -> bytes:
+        buffer = b" " * int(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer
+
+    try:
+        _, program = nvrtc.nvrtcCreateProgram(_source(module).encode(), module.encode(), 0, [], [])
+    except RuntimeError as error:
+        raise Unsupported(f"NVRTC can't be loaded: {str(error).splitlines()[0]}") from error
+    options = [f"-arch={architecture}".encode(), f"-I{_FOLDER}".encode(), b"-std=c++17"]
+    if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+        log = " ".join(read("ProgramLog", program).decode().strip("\0").split())
+        raise Unsupported(f"{module}.cu does not compile for {architecture}: {log}")
+    return read("CUBIN", program)
+
+
+def load(device: cuda.Device, module: str, cubin: bytes) -> dict[str, int]:
+    """Loads every kernel of a module now, so that none is loaded while something is timed."""
+    with device.current():
+        handle = cuda.call("cuModuleLoadData", cubin)
+        return {
+            name: int(cuda.call("cuModuleGetFunction", handle, name.encode()))
+            for name in re.findall(r"^KERNEL (\w+)", _source(module), re.MULTILINE)
+        }

@@ -1,0 +1,85 @@
+"""Loading and unloading a model's tensors, with or without their weights."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocators import Allocator, Memory
+from allocators.sizes import MiB
+from allocbench.measure.bench import Bench
+from allocbench.measure.program import Program
+from allocbench.measure.timing import Figures
+from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
+
+_ALIGNMENT = 256
+
+
+def slab_bytes(sizes: NDArray[np.int64]) -> int:
+    """What the tensors take when packed end to end."""
+    return int((-(-sizes // _ALIGNMENT)).sum()) * _ALIGNMENT
+
+
+class Staging:
+    """The pinned buffer that weights are copied from, a piece at a time and each from its own
+    offset, so that a model of any size needs no more host memory than this."""
+
+    PIECE = 16 * MiB
+    BYTES = 2 * PIECE
+
+    def __init__(self, bench: Bench) -> None:
+        self._lane = bench.lane
+        self._memory = Memory.PINNED if bench.lane.gpu else Memory.PAGEABLE
+        self.address = bench.buffer(self._memory.value, self.BYTES)
+        self.renew()
+
+    def renew(self) -> None:
+        """New weights, which no earlier load can have left behind."""
+        self.seed = new_seed()
+        Spans.at(self._lane, self._memory, self.address, self.BYTES, self.seed).fill()
+
+    def offsets(self, count: int) -> NDArray[np.int64]:
+        return np.arange(count) * 7919 * _ALIGNMENT % self.PIECE
+
+
+class Model:
+    """Each program ends when the stream has drained."""
+
+    def __init__(
+        self, bench: Bench, allocator: Allocator, sizes: NDArray[np.int64], staging: Staging
+    ) -> None:
+        self._lane, self._staging = bench.lane, staging
+        self._stream = stream = bench.lane.stream
+        self.blocks = bench.blocks(allocator, sizes)
+        self.load = Program(self._lane).allocate(self.blocks, stream).wait(stream)
+        self.unload = Program(self._lane).free(self.blocks, stream).wait(stream)
+        self._owners, self._offsets, self._sizes = cut(sizes, staging.PIECE)
+        self._sources = staging.offsets(len(self._owners))
+
+    @cached_property
+    def load_with_weights(self) -> Program:
+        program, blocks, stream = Program(self._lane), self.blocks, self._stream
+        pieces = (self._owners, self._offsets, self._sizes, self._staging.address + self._sources)
+        for tensor, offset, nbytes, source in zip(*(part.tolist() for part in pieces), strict=True):
+            if offset == 0:
+                program.allocate(blocks, stream, tensor)
+            if blocks.memory.on_host:
+                program.copy_on_host(blocks[tensor] + offset, source, nbytes)
+            else:
+                program.copy(blocks[tensor] + offset, source, nbytes, stream)
+        return program.wait(stream)
+
+    def measure_load_with_weights(self, figures: Figures, metric: str, k: float) -> None:
+        self._staging.renew()
+        figures.time(metric, k, self.load_with_weights.run)
+        self.check_weights()
+
+    def check_disjoint(self) -> None:
+        check_disjoint(self.blocks)
+
+    def check_weights(self) -> None:
+        self.check_disjoint()
+        pointers = self.blocks.pointers[self._owners] + self._offsets.astype(np.uint64)
+        firsts = self._staging.seed + self._sources // WORD
+        spans = Spans.at(self._lane, self.blocks.memory, pointers, self._sizes, firsts)
+        spans.check("the copied weights")

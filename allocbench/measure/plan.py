@@ -1,0 +1,113 @@
+"""Turns a request into rows, and into the jobs that will fill them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from allocators import Memory, Unsupported
+from allocators.sizes import GiB, format_size
+from allocbench.errors import Refusal
+from allocbench.measure import system
+from allocbench.measure.host import Host
+from allocbench.measure.request import Request
+from allocbench.measure.suite import Case, Footprint, Setup, Suite
+from allocbench.measure.timing import REFERENCE_VERSION
+from allocbench.measure.worker import Job
+from allocbench.store.run import SAME_DEVICE, Row
+
+NO_DRIVER = "no NVIDIA driver is installed"
+
+
+@dataclass
+class Plan:
+    rows: list[Row] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+
+
+class Planner:
+    def __init__(self, request: Request, host: Host) -> None:
+        self._request, self._host = request, host
+        self._plan = Plan()
+        self._too_big: list[str] = []
+
+    def plan(self) -> Plan:
+        for suite, settings in self._request.chosen_suites:
+            for allocator in self._request.allocators_for(suite, bool(self._host.devices)):
+                self._add(suite, self._setup(suite, allocator, settings))
+        if self._too_big and not self._plan.jobs:
+            raise Refusal(self._too_big[0])
+        return self._plan
+
+    def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:
+        workload = self._request.trace if suite.takes_workload else None
+        if suite.uses_all_lanes:
+            return Setup(allocator, settings, workload, self._host.devices, self._host.links)
+        return Setup(allocator, settings, workload, self._host.devices[:1])
+
+    def _add(self, suite: Suite, setup: Setup) -> None:
+        rows = self._plan.rows
+        try:
+            _check_host(suite, setup)
+            cases = suite.cases(setup)
+        except Unsupported as error:
+            rows.append(self._row(suite, setup, Case()))
+            rows[-1].skipped = str(error)
+            return
+        runnable, largest = {}, 0
+        for case in cases:
+            rows.append(row := self._row(suite, setup, case))
+            need = suite.footprint(setup, case)
+            row.memory, row.skipped = setup.traits.memory.value, self._misfit(suite, setup, need)
+            if not row.skipped:
+                runnable[len(rows) - 1] = case
+                largest = max(largest, need.device * len(setup.devices) + need.host)
+        if runnable:
+            deadline = self._request.timeout or 60 + 10 * len(setup.devices) + 15 * largest // GiB
+            self._plan.jobs.append(Job(suite.name, setup, runnable, deadline))
+
+    def _row(self, suite: Suite, setup: Setup, case: Case) -> Row:
+        params = {**setup.settings, **case.params}
+        if len(set(setup.devices)) < len(setup.devices):
+            params["lanes"] = SAME_DEVICE
+        work = [suite.name, suite.version, REFERENCE_VERSION, dict(params), len(setup.devices)]
+        if setup.workload:
+            params["workload"] = Path(str(self._request.workload)).name
+            work.append(setup.workload.digest)
+        digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]
+        return Row(suite.name, setup.allocator, params, digest, headline=case.headline)
+
+    def _misfit(self, suite: Suite, setup: Setup, need: Footprint) -> str | None:
+        """A user's file that the GPU can't hold ends the run; any other misfit costs its rows."""
+        free = min((self._host.free_bytes[index] for index in setup.devices), default=0)
+        on_device = need.device * max(map(setup.devices.count, setup.devices), default=0)
+        if on_device > free:
+            reason = (
+                f"{suite.name} needs {format_size(on_device)} of device memory, "
+                f"and {format_size(free)} is free"
+            )
+            if setup.workload:
+                raise Refusal(f"{self._request.workload} does not fit: {reason}")
+        elif need.host > (total := system.memory_bytes()) // 2:
+            verb = "take" if setup.traits.memory is Memory.PAGEABLE else "pin"
+            reason = (
+                f"{suite.name} would {verb} {format_size(need.host)} of host memory, "
+                f"more than half of the host's {format_size(total)}"
+            )
+        else:
+            return None
+        self._too_big.append(reason)
+        return reason
+
+
+def _check_host(suite: Suite, setup: Setup) -> None:
+    if not setup.devices and (suite.least_lanes or setup.traits.memory is not Memory.PAGEABLE):
+        raise Unsupported(NO_DRIVER)
+    if len(setup.devices) < suite.least_lanes:
+        raise Unsupported(
+            f"needs {suite.least_lanes} GPUs, and has one; --devices 0,0 runs two lanes on it"
+        )

@@ -1,0 +1,74 @@
+"""What the user asks to have measured, and whether that makes sense."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from allocators import Spec, Unsupported
+from allocators.settings import name_of, parse_settings, unknown
+from allocbench.errors import Refusal
+from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
+from allocbench.traces import Trace, read
+
+ROUNDS = {"quick": 3, "standard": 8}
+
+
+@dataclass
+class Request:
+    """A run stores these fields, so that it can be resumed."""
+
+    profile: str = "quick"
+    suites: list[str] = field(default_factory=list)
+    allocators: list[str] = field(default_factory=list)
+    extra_allocators: list[str] = field(default_factory=list)
+    workload: str | None = None
+    devices: list[int] | None = None
+    drivers: list[str] = field(default_factory=list)
+    rounds: int | None = None
+    timeout: float | None = None
+
+    def check(self) -> None:
+        """Raises for anything that is wrong whatever the host."""
+        if self.profile not in ROUNDS:
+            raise unknown("profile", self.profile, ROUNDS)
+        for spec in self.allocators + self.extra_allocators:
+            try:
+                Spec.parse(spec)
+            except Unsupported:
+                continue  # costs its own rows
+        if not any(suite.takes_workload for suite, _ in self.chosen_suites) and self.workload:
+            takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
+            raise Refusal(f"none of the chosen suites takes --workload; use -s {takers}")
+        _ = self.trace
+
+    @property
+    def round_count(self) -> int:
+        return self.rounds or ROUNDS[self.profile]
+
+    @cached_property
+    def trace(self) -> Trace | None:
+        return read(Path(self.workload)) if self.workload is not None else None
+
+    @cached_property
+    def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
+        """Each with its settings."""
+        if not self.suites:
+            chosen = [s for s in suites().values() if s.quick or self.profile != "quick"]
+            return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
+        found = []
+        for spec in self.suites:
+            if (suite := suites().get(name_of(spec))) is None:
+                raise unknown("suite", name_of(spec), suites())
+            if (entry := (suite, parse_settings(spec, suite.parsers))) not in found:
+                found.append(entry)
+        return found
+
+    def allocators_for(self, suite: Suite, has_gpu: bool) -> list[str]:
+        usual = suite.quick if self.profile == "quick" and suite.quick else suite.standard
+        if not has_gpu and not suite.least_lanes:
+            usual += WITHOUT_GPU
+        specs = [*(self.allocators or usual), *self.extra_allocators]
+        return list(dict.fromkeys(spec.strip() for spec in specs))

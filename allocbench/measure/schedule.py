@@ -1,0 +1,103 @@
+"""Takes the samples: in each round, every job on every driver once, in shuffled order."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import NamedTuple
+
+from allocbench.measure import worker
+from allocbench.measure.host import Driver, Host
+from allocbench.measure.suite import suites
+from allocbench.measure.worker import Job, Started
+from allocbench.store.files import RunFile
+from allocbench.store.run import Row, Sample, Status
+
+
+@dataclass(frozen=True)
+class Side:
+    """A driver, and the run that its samples go to."""
+
+    driver: Driver
+    file: RunFile
+
+
+class Step(NamedTuple):
+    """The sample that is about to be taken."""
+
+    round: int
+    what: str
+    done: int
+    total: int
+    seconds_left: float | None
+
+
+class Schedule:
+    def __init__(self, host: Host, jobs: Sequence[Job]) -> None:
+        self._host, self._jobs = host, jobs
+        self._seconds: dict[int, float] = {}
+        for driver in host.drivers:
+            for job in jobs:
+                driver.forks.prepare(job.setup.traits)
+        modules = {"core", *(name for job in jobs for name in suites()[job.suite].kernels)}
+        self.site = host.site(modules)
+        for driver in host.drivers:
+            driver.forks.settle()
+
+    def run(
+        self,
+        sides: Sequence[Side],
+        rounds: range,
+        watch: Callable[[Step], None],
+        rows: Collection[int] | None = None,
+    ) -> None:
+        """Takes the samples of those rounds that the runs lack; with `rows`, only of the jobs that
+        hold one of them. A job always runs whole, so that its cases meet the same conditions."""
+        jobs = [job for job in self._jobs if rows is None or not job.cases.keys().isdisjoint(rows)]
+        queue = []
+        for number in rounds:
+            turns = [(number, side, job) for side in sides for job in jobs]
+            queue += random.sample(turns, len(turns))
+        done = 0
+        while queue := [turn for turn in queue if _remaining(*turn)]:
+            number, side, job = queue[0]
+            what = f"{job.suite}, {job.setup.allocator}"
+            watch(Step(number, what, done, done + len(queue), self._time_for(queue)))
+            began = time.monotonic()
+            cases = {row: job.cases[row] for row in _remaining(number, side, job)}
+            self._sample(number, side, replace(job, cases=cases))
+            self._seconds[id(job)] = time.monotonic() - began
+            done += 1
+
+    def _time_for(self, queue: list[tuple[int, Side, Job]]) -> float | None:
+        if not self._seconds:
+            return None
+        usual = fmean(self._seconds.values())
+        return sum(self._seconds.get(id(job), usual) for _, _, job in queue)
+
+    def _sample(self, number: int, side: Side, job: Job) -> None:
+        task = partial(worker.measure, job, self.site)
+        outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
+        samples = [result for result in outcome.results if isinstance(result, Sample)]
+        status = Status.TIMED_OUT if outcome.timed_out else Status.CRASHED
+        for position, row in enumerate(list(job.cases)[len(samples) :]):
+            reason = f"not reached: {outcome.failure}" if position else outcome.failure
+            samples.append(Sample(row, status, reason or "the worker ended without a result"))
+        side.file.add_samples(number, samples)
+        free = next((each.free_bytes for each in outcome.results if isinstance(each, Started)), {})
+        disturbed = side.file.run.facts.disturbed or self._host.disturbance(side.driver, dict(free))
+        if disturbed:
+            side.file.mark_disturbed(disturbed)
+
+
+def _remaining(number: int, side: Side, job: Job) -> list[int]:
+    """A row that has failed has no figures, so it is not tried again."""
+    return [row for row in job.cases if _lacks(side.file.run.rows[row], number)]
+
+
+def _lacks(row: Row, number: int) -> bool:
+    return all(sample.round != number and sample.status is Status.OK for sample in row.samples)

@@ -1,0 +1,139 @@
+"""What a suite declares, and how suites are found."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from allocators import Memory, Spec, Traits
+from allocators.settings import Parser
+from allocbench.store.run import Metric, Params, Role, SuiteInfo
+from allocbench.traces import Trace
+
+if TYPE_CHECKING:
+    from allocbench.measure.bench import Bench
+    from allocbench.measure.timing import Figures
+
+MAIN_STRATEGIES = (
+    "cuda-malloc",
+    "async-pool",
+    "async-pool:release=max",
+    "rmm-pool",
+    "host-caching",
+    "zero-copy",
+)
+WITHOUT_GPU = ("pageable", "host-caching:upstream=pageable")
+
+HEADLINE_SECONDS = Metric("seconds", Role.HEADLINE)
+SECONDS = Metric("seconds")
+BYTES = Metric("bytes")
+MEMORY_METRICS = {"peak_bytes": Metric("bytes", Role.HEADLINE), "host_bytes": BYTES}
+"""What `Figures.memory` reports."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row for each allocator. A parameter whose name ends in `bytes` is shown as a size."""
+
+    params: Params = field(default_factory=dict)
+    headline: bool = True
+    """Other cases are left out of the short tables, and their metrics count as details."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.params[name]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a suite is asked to do, as far as it is known before any process starts."""
+
+    allocator: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    workload: Trace | None = None
+    """The user's file, if there is one and the suite takes it."""
+    devices: tuple[int, ...] = (0,)
+    """One for each lane. Empty where there is no GPU."""
+    links: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    """The kind of link from one lane to another."""
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.parse(self.allocator)
+
+    @property
+    def traits(self) -> Traits:
+        return self.spec.traits
+
+
+class Footprint(NamedTuple):
+    """The least that a case needs."""
+
+    device: int = 0
+    """On each device."""
+    host: int = 0
+
+    @classmethod
+    def of(cls, nbytes: int, memory: Memory, device: int = 0, host: int = 0) -> Footprint:
+        """`nbytes` of the allocator's kind of memory, on top of what the suite itself takes."""
+        return cls(device, host + nbytes) if memory.on_host else cls(device + nbytes, host)
+
+
+class Suite(ABC):
+    """An experiment. Its docstring is its question, and its module's name is its name."""
+
+    version: ClassVar[str]
+    """Raise it when the work changes, so that old and new figures aren't compared."""
+    metrics: ClassVar[Mapping[str, Metric]]
+    ranked_by: ClassVar[tuple[str, ...]]
+    columns: ClassVar[tuple[str, ...]]
+    """The metrics that the terminal shows beside the ranked one."""
+    standard: ClassVar[tuple[str, ...]] = MAIN_STRATEGIES
+    quick: ClassVar[tuple[str, ...]] = ()
+    """A suite that has none is not part of the quick profile."""
+    parsers: ClassVar[Mapping[str, Parser]] = {}
+    """For settings, as in `-s pipeline:elements=144000`."""
+    kernels: ClassVar[tuple[str, ...]] = ()
+    """The files in `measure/kernels` that it needs besides `core`."""
+    least_lanes: ClassVar[int] = 1
+    """0 for a suite that can run with no GPU."""
+    uses_all_lanes: ClassVar[bool] = False
+    takes_workload: ClassVar[bool] = False
+
+    def cases(self, setup: Setup) -> list[Case]:
+        """Raises Unsupported, with the reason, if none suits the allocator."""
+        return [Case()]
+
+    @abstractmethod
+    def footprint(self, setup: Setup, case: Case) -> Footprint: ...
+
+    @abstractmethod
+    def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
+        """Runs in a fresh process, once for each case in turn."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def info(self) -> SuiteInfo:
+        question = " ".join(str(inspect.getdoc(self)).partition("\n\n")[0].split())
+        return SuiteInfo(question, self.metrics, self.ranked_by, self.columns)
+
+
+@cache
+def suites() -> dict[str, Suite]:
+    """Every suite in `benchmarks/`, found by name so that no import points upwards."""
+    package = importlib.import_module("allocbench.benchmarks")
+    found = {}
+    for entry in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{entry.name}")
+        for _, kind in inspect.getmembers(module, inspect.isclass):
+            if issubclass(kind, Suite) and kind.__module__ == module.__name__:
+                found[entry.name] = kind()
+    return found

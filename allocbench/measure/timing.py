@@ -1,0 +1,92 @@
+"""Collects one process's figures for one row, each time beside the CPU reference."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from allocators import Traits
+from allocbench.measure import loop
+from allocbench.measure.memory import Meter
+from allocbench.store.run import Value
+
+REFERENCE_VERSION = 1
+
+# How far a time follows the CPU's speed: the k in time / reference**k.
+USER_SPACE = 1.0
+SYSTEM = 0.5
+GPU_BOUND = 0.0
+
+
+def warm_k(traits: Traits) -> float:
+    """For an allocator's calls once it has seen the workload."""
+    return USER_SPACE if traits.caches else SYSTEM
+
+
+def repeats(seconds: float, least: int = 1, most: int = 50) -> Iterator[int]:
+    """Counts at least to `least`, and on for as long as another turn would fit in the time."""
+    start = time.monotonic()
+    for turn in range(most):
+        if turn >= least and (time.monotonic() - start) * (turn + 1) / turn > seconds:
+            return
+        yield turn
+
+
+class Figures:
+    """A metric that is timed several times is reported as its middle batch."""
+
+    def __init__(self) -> None:
+        self._batches: dict[str, list[Value]] = {}
+        self.notes: dict[str, Any] = {}
+        self.curves: dict[str, list[list[float]]] = {}
+
+    @contextmanager
+    def batch(self, k: float) -> Iterator[dict[str, float]]:
+        """Brackets a batch with the reference. Put its times, by metric, into the dict."""
+        times: dict[str, float] = {}
+        before = loop.reference_ns()
+        yield times
+        reference = math.sqrt(before * loop.reference_ns()) / 1e9
+        for metric, seconds in times.items():
+            self._batches.setdefault(metric, []).append(Value(float(seconds), reference, k))
+
+    def time(self, metric: str, k: float, action: Callable[[], float]) -> float:
+        """A batch of one metric. `action` returns the seconds that it took."""
+        with self.batch(k) as times:
+            times[metric] = action()
+        return times[metric]
+
+    def set(self, metric: str, value: float) -> None:
+        """A figure that is not a time."""
+        self._batches[metric] = [Value(value.item() if isinstance(value, np.generic) else value)]
+
+    def derive(self, metric: str, source: str, factor: float) -> None:
+        """The same time in another unit."""
+        value = self[source]
+        self._batches[metric] = [value._replace(value=value.value * factor)]
+
+    def memory(self, meter: Meter, **others: float) -> None:
+        """The meter's peak, and other figures that rest on its readings."""
+        if not meter.reliable:
+            self.notes["memory"] = "not measured: this GPU shares its memory with the CPU"
+            return
+        figures = {"peak_bytes": meter.peak.total, **others}
+        if meter.on_host:
+            figures["host_bytes"] = meter.peak.host
+        for metric, value in figures.items():
+            self.set(metric, value)
+
+    def curve(self, name: str, *columns: ArrayLike) -> None:
+        """Columns of equal length, for the report. Keep them to about a hundred points."""
+        self.curves[name] = [[float(f"{x:.4g}") for x in np.ravel(column)] for column in columns]
+
+    def __getitem__(self, metric: str) -> Value:
+        batches = sorted(self._batches[metric], key=lambda batch: batch.at(1))
+        return batches[(len(batches) - 1) // 2]
+
+    def metrics(self) -> dict[str, Value]:
+        return {metric: self[metric] for metric in self._batches}

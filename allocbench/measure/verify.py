@@ -1,0 +1,154 @@
+"""Checks that blocks don't overlap, and that memory holds the bytes that it should."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from allocators import Memory
+from allocators.sizes import MiB
+from allocbench.measure import loop
+from allocbench.measure.blocks import Blocks
+from allocbench.measure.lane import SCRATCH_BYTES, Lane
+from allocbench.measure.program import THREADS_PER_BLOCK, Program
+
+WORD = 8
+_TABLE_OFFSET = 256
+_TABLE_ROWS = (SCRATCH_BYTES - _TABLE_OFFSET) // (3 * WORD)
+_seeds = itertools.count(1)
+
+
+class WrongData(Exception):
+    pass
+
+
+def new_seed() -> int:
+    """A place in the pattern that nothing in this process has held, so stale data can't pass."""
+    return next(_seeds) << 38
+
+
+def check_disjoint(*groups: Blocks) -> None:
+    """No two live blocks overlap, and each is aligned for the checks."""
+    pointers = np.concatenate([blocks.pointers for blocks in groups])
+    sizes = np.concatenate([blocks.sizes for blocks in groups])
+    order = np.argsort(pointers)[np.count_nonzero(pointers == 0) :]
+    pointers, sizes = pointers[order], sizes[order]
+    if overlaps := np.count_nonzero(pointers[:-1] + sizes[:-1] > pointers[1:]):
+        raise WrongData(f"{overlaps} of {len(pointers)} live blocks overlap the next one")
+    if misaligned := np.count_nonzero(pointers % WORD):
+        raise WrongData(f"{misaligned} blocks are not aligned to {WORD} bytes")
+
+
+def cut(sizes: ArrayLike, limit: int) -> tuple[NDArray[np.int64], ...]:
+    """Cuts each size into pieces of at most `limit`. Returns each piece's owner, offset and size."""
+    sizes = np.asarray(sizes).astype(np.int64)
+    counts = -(-sizes // limit)
+    owners = np.repeat(np.arange(len(sizes)), counts)
+    offsets = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * limit
+    return owners, offsets, np.minimum(sizes[owners] - offsets, limit)
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Stretches of memory, each with the place in the pattern at which its contents start."""
+
+    lane: Lane
+    memory: Memory
+    table: NDArray[np.uint64]
+
+    @classmethod
+    def at(
+        cls, lane: Lane, memory: Memory, pointers: ArrayLike, sizes: ArrayLike, firsts: ArrayLike
+    ) -> Spans:
+        columns = [np.atleast_1d(np.asarray(part, np.uint64)) for part in (pointers, sizes, firsts)]
+        table = np.stack(np.broadcast_arrays(*columns), axis=1)
+        # One block of threads takes one row, so long rows would leave most of the GPU idle.
+        owners, offsets, pieces = (part.astype(np.uint64) for part in cut(table[:, 1], MiB // 4))
+        pieces_table = [table[owners, 0] + offsets, pieces, table[owners, 2] + offsets // WORD]
+        return cls(lane, memory, np.stack(pieces_table, axis=1))
+
+    @classmethod
+    def of(cls, lane: Lane, blocks: Blocks) -> Spans:
+        """The live blocks, each with a stretch of a new pattern."""
+        check_disjoint(blocks)
+        live = blocks.pointers != 0
+        words = (blocks.sizes[live] + WORD - 1) // WORD
+        firsts = new_seed() + np.cumsum(words) - words
+        return cls.at(lane, blocks.memory, blocks.pointers[live], blocks.sizes[live], firsts)
+
+    def fill(self) -> Spans:
+        if self._by_kernel:
+            self._launch("fill_spans")
+        else:
+            loop.fill(self.table)
+        return self
+
+    def check(self, what: str) -> float:
+        """Raises WrongData unless every byte is right. Returns the seconds spent reading them."""
+        if self._by_kernel:
+            wrong = Tally(self.lane)
+            seconds = self._launch("check_spans", wrong.address)
+            wrong.check(what)
+            return seconds
+        start = loop.now_ns()
+        _expect_none(loop.check(self.table), what)
+        return (loop.now_ns() - start) / 1e9
+
+    @property
+    def _by_kernel(self) -> bool:
+        if self.memory is Memory.PINNED:
+            return bool(self.lane.device.attribute("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"))
+        return self.memory.for_kernels
+
+    def _launch(self, kernel: str, *arguments: int) -> float:
+        stream, table, seconds = self.lane.stream, self.lane.scratch + _TABLE_OFFSET, 0.0
+        for start in range(0, len(self.table), _TABLE_ROWS):
+            rows = self.table[start : start + _TABLE_ROWS]
+            Program(self.lane).copy(table, rows.ctypes.data, rows.nbytes, stream).run()
+            _confirm_upload(self.lane, table, rows)
+            with Program(self.lane).timed_on(stream) as program:
+                threads = len(rows) * THREADS_PER_BLOCK
+                program.launch(kernel, stream, threads, table, len(rows), *arguments)
+            seconds += program.run()
+        return seconds
+
+
+def _confirm_upload(lane: Lane, table: int, rows: NDArray[np.uint64]) -> None:
+    """A kernel must not follow the pointers in a table that a faulty copy left stale."""
+    back = np.zeros_like(rows)
+    stream = lane.stream
+    Program(lane).copy(back.ctypes.data, table, rows.nbytes, stream).wait(stream).run()
+    if not np.array_equal(back, rows):
+        raise WrongData("a table copied to the device and back came back different")
+
+
+class Tally:
+    """The counter at `address` that the check kernels add to. A lane has one at a time."""
+
+    # The count starts above zero, so that a copy which writes nothing doesn't read as no errors.
+    _START = 1 << 62
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane, self.address = lane, lane.scratch
+        self._host = np.array([self._START], np.uint64)
+        self._copy(self.address, self._host.ctypes.data)
+
+    def _copy(self, target: int, source: int) -> None:
+        stream = self._lane.stream
+        Program(self._lane).copy(target, source, WORD, stream).wait(stream).run()
+
+    def check(self, what: str) -> None:
+        """Call this once the kernels' streams have drained."""
+        self._host[0] = 0
+        self._copy(self._host.ctypes.data, self.address)
+        if self._host[0] < self._START:
+            raise WrongData(f"{what}: a copy to or from the device wrote nothing")
+        _expect_none(int(self._host[0]) - self._START, what)
+
+
+def _expect_none(wrong: int, what: str) -> None:
+    if wrong:
+        raise WrongData(f"{what}: {wrong:,} words are wrong")

@@ -1,0 +1,93 @@
+"""What a worker process does: one suite with one allocator."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from allocators import Memory, OutOfMemory, Unsupported, cuda
+from allocbench.measure.bench import Bench
+from allocbench.measure.lane import Lane
+from allocbench.measure.suite import Case, Setup, Suite, suites
+from allocbench.measure.timing import Figures
+from allocbench.measure.verify import Spans, WrongData
+from allocbench.store.run import Sample, Status
+
+
+@dataclass(frozen=True)
+class Job:
+    suite: str
+    setup: Setup
+    cases: Mapping[int, Case]
+    """By the index of their row in the run."""
+    deadline_seconds: float
+
+
+@dataclass(frozen=True)
+class Site:
+    """What every worker of a run is told about the host."""
+
+    cpus: Mapping[int, frozenset[int]]
+    """Those on each device's NUMA node."""
+    cubins: Mapping[tuple[str, str], bytes]
+    """By module and architecture."""
+
+
+@dataclass(frozen=True)
+class Started:
+    free_bytes: Mapping[int, int]
+    """By device, with nothing but a context on it. This moves only if someone else is there."""
+
+
+def open_bench(setup: Setup, site: Site) -> tuple[Bench, Started]:
+    if not setup.devices:
+        return Bench(setup, [Lane(None)], {}), Started({})
+    Lane(None, site.cpus[setup.devices[0]]).bind()  # before the driver allocates or starts threads
+    lanes = [Lane(cuda.Device(index), site.cpus[index]) for index in setup.devices]
+    started = Started({lane.device.index: lane.device.free_bytes() for lane in lanes})
+    bench = Bench(setup, lanes, site.cubins)
+    bench.load_kernels("core")
+    cuda.call("cuCtxSetCurrent", lanes[0].device.context)
+    return bench, started
+
+
+def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
+    gc.disable()  # a collection inside a Python backend's call would be timed
+    bench, started = open_bench(job.setup, site)
+    yield started
+    for row, case in job.cases.items():
+        yield _measure_case(suites()[job.suite], bench, row, case)
+
+
+def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
+    figures = Figures()
+    try:
+        bench.once("warm", lambda: _warm_up(bench))
+        with bench.scope():
+            suite.measure(bench, case, figures)
+    except Unsupported as error:
+        return Sample(row, Status.SKIPPED, one_line(error))
+    except OutOfMemory as error:
+        return Sample(row, Status.OUT_OF_MEMORY, one_line(error))
+    except WrongData as error:
+        return Sample(row, Status.WRONG_DATA, one_line(error))
+    except Exception as error:
+        return Sample(row, Status.CRASHED, f"{type(error).__name__}: {one_line(error)}")
+    metrics = figures.metrics()
+    if undeclared := metrics.keys() - suite.metrics.keys():
+        return Sample(row, Status.CRASHED, f"{suite.name} does not declare {min(undeclared)!r}")
+    notes = {"call_path": bench.call_path} if bench.call_path else {}
+    return Sample(row, Status.OK, None, metrics, notes | figures.notes, figures.curves)
+
+
+def _warm_up(bench: Bench) -> None:
+    """The first launch and copy make the driver take memory and time, which no row should bear."""
+    for lane in bench.lanes:
+        if lane.gpu:
+            spans = Spans.at(lane, Memory.DEVICE, lane.scratch + 1024, 1024, 1)
+            spans.fill().check("the first kernel's output")
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())[:400]

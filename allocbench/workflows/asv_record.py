@@ -1,0 +1,97 @@
+"""Has asv record a finished run, from any folder and without touching the user's own asv set-up."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import re
+import site
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from allocbench.errors import Refusal
+from allocbench.measure.suite import suites
+from allocbench.store.run import Run, Status
+from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, catalogue
+
+CONFIGURATION = {
+    "version": 1,
+    "project": "allocbench",
+    "dvcs": "allocbench",
+    "environment_type": "allocbench",
+    "plugins": [".allocbench.store.asv_plugin"],
+    "launch_method": "forkserver",
+    "branches": ["runs"],
+}
+"""What the checkout's asv.conf.json has too, apart from its folders."""
+
+_SOME_FAILED = 2
+
+
+def call_asv(
+    results: Path, arguments: list[str], machine: dict[str, str] | None = None, **variables: str
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="allocbench-asv-") as home:
+        folders = {
+            "repo": str(results.resolve()),
+            "results_dir": str(results.resolve()),
+            "benchmark_dir": importlib.import_module("allocbench.benchmarks").__path__[0],
+            "env_dir": f"{home}/env",
+        }
+        Path(home, "asv.conf.json").write_text(json.dumps(CONFIGURATION | folders))
+        machines: dict[str, Any] = {machine["machine"]: machine} if machine else {}
+        Path(home, ".asv-machine.json").write_text(json.dumps(machines | {"version": 1}))
+        done = subprocess.run(
+            [sys.executable, "-Pm", "asv", *arguments],
+            cwd=home,
+            env=os.environ | {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    if done.returncode not in (0, _SOME_FAILED):
+        last_words = done.stdout.strip().rpartition("\n")[2].strip("· ")
+        raise Refusal(f"asv {arguments[0]} failed: {last_words}")
+
+
+def record(results: Path, path: Path, run: Run) -> bool:
+    """False if the run has nothing for asv: only the user's own specs, settings or workloads."""
+    if not (selection := _selection(run)):
+        return False
+    # A change in any field starts a new series, which is right for these and for nothing else.
+    machine = {
+        "machine": run.facts.host,
+        "gpu": run.facts.gpu or "none",
+        "devices": ",".join(map(str, run.environment["devices"])) or "none",
+    }
+    arguments = ["run", f"--machine={run.facts.host}", f"--set-commit-hash={run.facts.id}"]
+    arguments += ["--record-samples", *(f"--bench={pattern}" for pattern in selection)]
+    call_asv(results, arguments, machine, **{RUN_VARIABLE: str(path.resolve())})
+    return True
+
+
+def asv_files(path: Path, run_id: str) -> list[Path]:
+    return list(path.parent.glob(f"{run_id[:8]}-*.json"))
+
+
+def _selection(run: Run) -> list[str]:
+    """A pattern for each benchmark, so that asv starts no process for a value that isn't there."""
+    catalogues = {name: catalogue(suites()[name]) for name in run.suites if name in suites()}
+    chosen: dict[str, list[str]] = {}
+    for row in run.rows:
+        case = row.case or DEFAULT_CASE
+        if row.status is not Status.SKIPPED and case in catalogues.get(row.suite, {}).get(
+            row.allocator, ()
+        ):
+            suite = suites()[row.suite]
+            for metric in row.values() or suite.metrics:
+                if hasattr(suite, f"track_{metric}"):
+                    name = f"{row.suite}.{type(suite).__name__}.track_{metric}"
+                    chosen.setdefault(name, []).append(re.escape(f"({row.allocator!r}, {case!r})"))
+    return [f"^{re.escape(name)}(?:{'|'.join(values)})$" for name, values in chosen.items()]

@@ -1,0 +1,1 @@
+"""The suites, one file each. asv finds them here; the wheel has them as allocbench.benchmarks."""

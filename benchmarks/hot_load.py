@@ -1,0 +1,93 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from allocbench.measure.bench import Bench
+from allocbench.measure.model import Model, Staging, slab_bytes
+from allocbench.measure.suite import (
+    BYTES,
+    HEADLINE_SECONDS,
+    MAIN_STRATEGIES,
+    MEMORY_METRICS,
+    SECONDS,
+    Case,
+    Footprint,
+    Setup,
+    Suite,
+)
+from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats, warm_k
+from allocbench.measure.verify import Spans
+from allocbench.store.run import Metric, Role
+from allocbench.traces.generators import default_model
+from allocbench.workflows.tracking import tracked
+
+
+def tensors(setup: Setup) -> NDArray[np.int64]:
+    return (setup.workload or default_model()).sizes_at_peak()
+
+
+@tracked
+class HotLoad(Suite):
+    """How long does a model take to load and unload, and how much memory does it hold?
+
+    A cold load is the first on a new allocator, and a warm one follows an unload. The `_copy`
+    metrics also copy the weights in, from pinned memory.
+    """
+
+    version = "1"
+    metrics = {
+        "startup": SECONDS,
+        "cold_load": HEADLINE_SECONDS,
+        "warm_load": HEADLINE_SECONDS,
+        "unload": HEADLINE_SECONDS,
+        "cold_load_copy": SECONDS,
+        "warm_load_copy": SECONDS,
+        "read": SECONDS,
+        **MEMORY_METRICS,
+        "held_bytes": BYTES,
+        "requested_bytes": Metric("bytes", Role.CONTEXT),
+    }
+    ranked_by = ("warm_load",)
+    columns = ("startup", "cold_load", "unload", "read", "peak_bytes", "held_bytes")
+    quick = MAIN_STRATEGIES
+    standard = (
+        *MAIN_STRATEGIES,
+        *("slab", "vmm", "rmm-arena", "rmm-binning", "cupy-pool", "torch"),
+        *("pageable", "pinned", "registered", "cupy-pinned"),
+    )
+    least_lanes = 0
+    takes_workload = True
+
+    def footprint(self, setup: Setup, case: Case) -> Footprint:
+        return Footprint.of(int(tensors(setup).sum()), setup.traits.memory, host=Staging.BYTES)
+
+    def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
+        sizes, staging = tensors(bench.setup), Staging(bench)
+        k = warm_k(bench.traits)
+        copy_k = SYSTEM if bench.traits.memory.on_host or not bench.traits.caches else GPU_BOUND
+
+        with bench.scope():
+            meter = bench.meter()
+            with figures.batch(SYSTEM) as times:
+                allocator = bench.start(workload_bytes=slab_bytes(sizes))
+                times["startup"] = bench.startup_seconds
+            model = Model(bench, allocator, sizes, staging)
+
+            figures.time("cold_load", SYSTEM, model.load.run)
+            weights = Spans.of(bench.lane, model.blocks).fill()
+            meter.read()
+            read_k = GPU_BOUND if bench.traits.memory.for_kernels else SYSTEM
+            figures.time("read", read_k, lambda: weights.check("the tensors"))
+            model.unload.run()
+            figures.memory(meter, held_bytes=meter.read().total)
+            figures.set("requested_bytes", sizes.sum())
+            figures.notes["calls"] = len(sizes)
+
+            for _ in repeats(0.2):
+                figures.time("warm_load", k, model.load.run)
+                model.check_disjoint()
+                figures.time("unload", k, model.unload.run)
+            model.measure_load_with_weights(figures, "warm_load_copy", copy_k)
+            model.unload.run()
+
+        model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)
+        model.measure_load_with_weights(figures, "cold_load_copy", SYSTEM)
