@@ -18,4 +18,7 @@ extensions = [
     for source in sorted(Path(package).rglob("*.pyx"))
 ]
 directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
-setup(ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives))
+setup(
+    ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives),
+    options={"build_ext": {"parallel": len(extensions)}},
+)

@@ -143,7 +143,7 @@ class Device:
         return [peer for peer in map(Device, range(device_count())) if peer.can_access(self)]
 
     def enable_access(self, peer: Device) -> None:
-        """Opens the peer's `cudaMalloc` memory to this device. Pools and VMM have their own calls."""
+        """Opens the peer's `cudaMalloc` memory to this device. Pools and VMM have other calls."""
         try:
             self.call("cuCtxEnablePeerAccess", peer.context, 0)
         except CudaError as error:

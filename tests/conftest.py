@@ -149,3 +149,12 @@ def on_standin(tmp_path):
             child.close()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """The spec of a well-behaved `plugin`."""
+    library = tmp_path_factory.mktemp("plugin") / "plugin.so"
+    source = Path(__file__).with_name("plugin.cpp")
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
+    return f"plugin:path={library}"

@@ -96,7 +96,7 @@ class RmmArena(RmmResource):
 
 
 class RmmBinning(RmmResource):
-    """Fixed-size bins of 2**min_exponent to 2**max_exponent bytes, over a pool that starts empty."""
+    """Fixed-size bins of 2**min_exponent to 2**max_exponent bytes, over an empty pool."""
 
     parsers = {"min_exponent": whole(8, 30), "max_exponent": whole(8, 30)}
 

@@ -63,7 +63,7 @@ class Program:
     def calls(
         self, blocks: Blocks, which: ArrayLike | None, frees: ArrayLike, streams: ArrayLike
     ) -> Program:
-        """Allocations and frees in any mix, on stream handles of the current lane, with no waits."""
+        """Allocations and frees in any mix, on the current lane's stream handles, with no waits."""
         indices = np.arange(len(blocks)) if which is None else np.atleast_1d(np.asarray(which, int))
         ops = np.empty(len(indices), loop.OP)
         ops["kind"] = np.where(frees, Kind.FREE, Kind.ALLOCATE)

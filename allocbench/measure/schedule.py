@@ -67,10 +67,8 @@ class Schedule:
             number, side, job = queue[0]
             what = f"{job.suite}, {job.setup.allocator}"
             watch(Step(number, what, done, done + len(queue), self._time_for(queue)))
-            began = time.monotonic()
             cases = {row: job.cases[row] for row in _remaining(number, side, job)}
-            self._sample(number, side, replace(job, cases=cases))
-            self._seconds[id(job)] = time.monotonic() - began
+            self._seconds[id(job)] = self._sample(number, side, replace(job, cases=cases))
             done += 1
 
     def _time_for(self, queue: list[tuple[int, Side, Job]]) -> float | None:
@@ -79,19 +77,21 @@ class Schedule:
         usual = fmean(self._seconds.values())
         return sum(self._seconds.get(id(job), usual) for _, _, job in queue)
 
-    def _sample(self, number: int, side: Side, job: Job) -> None:
-        task = partial(worker.measure, job, self.site)
+    def _sample(self, number: int, side: Side, job: Job) -> float:
+        """Returns the seconds that the process took."""
+        task, began = partial(worker.measure, job, self.site), time.monotonic()
         outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
         samples = [result for result in outcome.results if isinstance(result, Sample)]
         status = Status.TIMED_OUT if outcome.timed_out else Status.CRASHED
         for position, row in enumerate(list(job.cases)[len(samples) :]):
             reason = f"not reached: {outcome.failure}" if position else outcome.failure
             samples.append(Sample(row, status, reason or "the worker ended without a result"))
-        side.file.add_samples(number, samples)
+        side.file.add_samples(number, samples, seconds := time.monotonic() - began)
         free = next((each.free_bytes for each in outcome.results if isinstance(each, Started)), {})
         disturbed = side.file.run.facts.disturbed or self._host.disturbance(side.driver, dict(free))
         if disturbed:
             side.file.mark_disturbed(disturbed)
+        return seconds
 
 
 def _remaining(number: int, side: Side, job: Job) -> list[int]:

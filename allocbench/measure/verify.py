@@ -43,7 +43,7 @@ def check_disjoint(*groups: Blocks) -> None:
 
 
 def cut(sizes: ArrayLike, limit: int) -> tuple[NDArray[np.int64], ...]:
-    """Cuts each size into pieces of at most `limit`. Returns each piece's owner, offset and size."""
+    """Cuts sizes into pieces of at most `limit`. Returns each piece's owner, offset and size."""
     sizes = np.asarray(sizes).astype(np.int64)
     counts = -(-sizes // limit)
     owners = np.repeat(np.arange(len(sizes)), counts)

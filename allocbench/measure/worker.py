@@ -56,6 +56,11 @@ def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
     gc.disable()  # a collection inside a Python backend's call would be timed
     bench, started = open_bench(job.setup, site)
     yield started
+    try:
+        _warm_up(bench)
+    except WrongData as error:
+        yield from (Sample(row, Status.WRONG_DATA, one_line(error)) for row in job.cases)
+        return
     for row, case in job.cases.items():
         yield _measure_case(suites()[job.suite], bench, row, case)
 
@@ -63,7 +68,6 @@ def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
 def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
     figures = Figures()
     try:
-        bench.once("warm", lambda: _warm_up(bench))
         with bench.scope():
             suite.measure(bench, case, figures)
     except Unsupported as error:

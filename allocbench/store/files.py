@@ -1,4 +1,4 @@
-"""Run files on disk. They only ever grow, and each line is on disk before the next sample starts."""
+"""Run files on disk. They only grow, and each line is on disk before the next sample starts."""
 
 from __future__ import annotations
 
@@ -142,11 +142,11 @@ class RunFile:
             os.truncate(self.path, self.path.read_bytes().rfind(b"\n") + 1)
         self.run = read_run(self.path)
 
-    def add_samples(self, round: int, samples: list[Sample]) -> None:
+    def add_samples(self, round: int, samples: list[Sample], seconds: float) -> None:
         for sample in samples:  # notes and curves are kept from a row's first process only
             if self.run.rows[sample.row].samples:
                 sample.notes, sample.curves = {}, {}
-        self._append(format.encode_samples(round, samples))
+        self._append(format.encode_samples(round, samples) | {"seconds": float(f"{seconds:.3g}")})
 
     def mark_disturbed(self, reason: str) -> None:
         if not self.run.facts.disturbed:
