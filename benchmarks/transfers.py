@@ -56,8 +56,8 @@ class Transfers(Suite):
         "copy_first": SECONDS,
         "copy_wins_at": Metric("count", Role.CONTEXT),
     }
-    ranked_by = ("latency", "allocate", "in_place", "copy_wins_at")
-    columns = ("seconds_per_gib", "peak_bytes", "copy_first")
+    ranked_by = ("latency", "allocate", "in_place")
+    columns = ("seconds_per_gib", "peak_bytes", "copy_first", "copy_wins_at")
     quick = ("pageable", "pinned", "registered", "zero-copy", "cuda-malloc")
     standard = (*quick, "cupy-pinned", "host-caching:upstream=pinned")
     parsers = {"max_bytes": positive_size}
@@ -76,8 +76,7 @@ class Transfers(Suite):
         if memory is Memory.MAPPED:
             among = sizes(setup)
             reuse = [Case({"work": "reuse", "bytes": among[-1], "reads": n}, n == 1) for n in READS]
-            break_even = Case({"work": "break-even", "bytes": among[-1]})
-            return [*moves(("kernel-read", "kernel-write"), among), *reuse, break_even]
+            return [*moves(("kernel-read", "kernel-write"), among), *reuse]
         if setup.traits.caches and pins:
             return pins  # its blocks copy as its upstream's do
         return pins + moves(("h2d", "d2h", "both"), sizes(setup))
@@ -97,19 +96,23 @@ class Transfers(Suite):
             for metric in ("in_place", "copy_first"):
                 reads = ends.reader(case["bytes"], case["reads"], metric == "copy_first")
                 figures.time(metric, GPU_BOUND, reads)
-        elif case["work"] == "break-even":
-            for count in (1, 2, 4, 8, 16, 32):
-                copied, in_place = (ends.reader(case["bytes"], count, c)() for c in (True, False))
-                if copied < in_place:
-                    figures.set("copy_wins_at", count)
-                    return
-            raise Unsupported(f"copying first does not win within {count} reads")
+            if case["reads"] == 1:
+                break_even(ends, case["bytes"], figures)
         else:
             move = ends.mover(case["work"], case["bytes"])
             by_cpu = bench.traits.memory is Memory.PAGEABLE or case["bytes"] < MiB
             for _ in repeats(0.02, least=1 if by_cpu else 3, most=25):
                 move(figures, SYSTEM if by_cpu else GPU_BOUND)
             figures.derive("seconds_per_gib", "latency", GiB / case["bytes"])
+
+
+def break_even(ends: "Ends", nbytes: int, figures: Figures) -> None:
+    for reads in (1, 2, 4, 8, 16, 32):
+        copied, in_place = (ends.reader(nbytes, reads, copy)() for copy in (True, False))
+        if copied < in_place:
+            figures.set("copy_wins_at", reads)
+            return
+    figures.notes["remark"] = f"copying first does not win within {reads} reads"
 
 
 def pin(bench: Bench, nbytes: int, figures: Figures) -> None:

@@ -2,11 +2,12 @@
 
 import signal
 import sys
+import traceback
 
 import typer
 
 from allocbench.cli import measuring, reading
-from allocbench.cli.options import Exit
+from allocbench.errors import EXPECTED, Exit
 
 app = typer.Typer(
     help="Compares CUDA allocation strategies and drivers.",
@@ -15,7 +16,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (measuring.run, reading.show, measuring.doctor):
+for command in (
+    measuring.run,
+    reading.show,
+    measuring.doctor,
+    reading.inspect,
+    reading.compare,
+    reading.accept,
+    measuring.nightly,
+):
     app.command()(command)
 
 
@@ -23,15 +32,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="allocbench")
-    except Exception as error:
-        from allocators import SpecError
-        from allocbench.errors import Refusal
+    except EXPECTED as error:
         from allocbench.report.terminal import tell
-        from allocbench.traces import TraceError
 
-        if not isinstance(error, Refusal | SpecError | TraceError):
-            # Python's own exit code for this is 1, which would read as a regression.
-            sys.excepthook(type(error), error, error.__traceback__)
-        else:
-            tell(f"allocbench: {error}")
+        tell(f"allocbench: {error}")
         sys.exit(Exit.REFUSED)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(Exit.REFUSED)  # Python's own 1 would read as a regression

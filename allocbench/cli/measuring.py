@@ -1,12 +1,41 @@
 """Commands that use the GPU."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Option
 
 from allocbench.cli import options
-from allocbench.cli.options import DEFAULT_RESULTS, Exit
+from allocbench.cli.options import DEFAULT_RESULTS
+from allocbench.errors import Refusal
+
+if TYPE_CHECKING:
+    from allocbench.measure.request import Request
+
+
+def _request(context: typer.Context, usual_profile: str) -> Request:
+    """From the options that `run` and `nightly` share."""
+    from allocbench.measure.request import Request
+
+    given = context.params
+    return Request(
+        profile=given["profile"] or usual_profile,
+        suites=list(given["suites"] or ()),
+        allocators=list(given["allocators"] or ()),
+        extra_allocators=list(given["extra"] or ()),
+        workload=given["workload"],
+        devices=options.parse_devices(given["devices"]),
+        drivers=list(given["drivers"] or ()),
+        rounds=given["rounds"],
+        timeout=given["timeout"],
+    )
 
 
 def run(
+    context: typer.Context,
     profile: options.Profile = None,
     suites: options.Suites = None,
     allocators: options.Allocators = None,
@@ -16,34 +45,96 @@ def run(
     drivers: options.Drivers = None,
     rounds: options.Rounds = None,
     timeout: options.Timeout = None,
+    resume: options.Resume = False,
     host: options.HostName = None,
     allow_busy: options.AllowBusy = False,
+    margin: options.Margin = "5%",
+    limit: options.Limit = "20%",
+    system_limit: options.SystemLimit = "50%",
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
-    """Measure, record through asv, and print each suite's ranking."""
-    from allocbench.measure.request import Request
-    from allocbench.report.run_tables import print_run
-    from allocbench.workflows.asv_record import record
-    from allocbench.workflows.measuring import default_host_name, measurement
+    """Measure, record through asv, and print each suite's ranking.
 
-    request = Request(
-        profile or "quick",
-        suites or [],
-        allocators or [],
-        extra or [],
-        workload,
-        options.parse_devices(devices),
-        drivers or [],
-        rounds,
-        timeout,
-    )
-    with measurement(request, results, host or default_host_name(), allow_busy) as underway:
-        pass
-    for file in underway.files:
-        record(results, file.path, file.run)
-        print_run(file.run)
-    raise typer.Exit(Exit.FAILED if any(f.run.has_fault for f in underway.files) else Exit.DONE)
+    With several drivers, end with the verdict on each against the first.
+    """
+    from allocbench.report import comparisons, document, run_tables, terminal
+    from allocbench.workflows import resuming, running
+    from allocbench.workflows.measuring import Occasion, default_host_name
+
+    rule = options.parse_rule(margin, limit, system_limit)
+    occasion = Occasion(results, host or default_host_name(), allow_busy, resume=resume)
+    if resume and not resuming.unfinished(results, occasion.host):
+        raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
+    finished = running.run(_request(context, "quick"), occasion, rule)
+    for file in finished.files:
+        run_tables.print_run(file.run)
+        terminal.say()
+    for comparison in finished.comparisons:
+        document.show(comparisons.document(comparison))
+        terminal.say()
+    raise typer.Exit(finished.exit_code)
 
 
-def doctor() -> None:
-    """."""
+def nightly(
+    context: typer.Context,
+    profile: options.Profile = None,
+    suites: options.Suites = None,
+    allocators: options.Allocators = None,
+    extra: options.With = None,
+    workload: options.Workload = None,
+    devices: options.Devices = None,
+    drivers: options.Drivers = None,
+    rounds: options.Rounds = None,
+    timeout: options.Timeout = None,
+    resume: options.Resume = False,
+    host: options.HostName = None,
+    allow_busy: options.AllowBusy = False,
+    margin: options.Margin = "5%",
+    limit: options.Limit = "20%",
+    system_limit: options.SystemLimit = "50%",
+    results: options.Results = DEFAULT_RESULTS,
+    wait: Annotated[
+        str, Option("--wait", metavar="TIME", help="How long to wait for a busy GPU.")
+    ] = "30m",
+    textfile: Annotated[
+        Path | None, Option("--textfile", metavar="FILE", help="Where Prometheus looks.")
+    ] = None,
+    keep_days: Annotated[
+        int | None,
+        Option("--keep-days", metavar="N", min=0, max=36500, help="Delete this host's older runs."),
+    ] = None,
+) -> None:
+    """The unattended job: run the standard profile, and compare with the host's baseline."""
+    from allocbench.report import document, terminal
+    from allocbench.workflows import upkeep
+    from allocbench.workflows.measuring import Occasion, default_host_name
+    from allocbench.workflows.nightly import nightly as one_night
+    from allocbench.workflows.stored import open_history
+
+    request, rule = _request(context, "standard"), options.parse_rule(margin, limit, system_limit)
+    seconds = options.parse_duration(wait, "--wait")
+    occasion = Occasion(results, host or default_host_name(), allow_busy, seconds, True, resume)
+    night, summary = one_night(request, occasion, rule, textfile)
+    document.show(summary)
+    if keep_days is not None:
+        deleted = upkeep.prune(open_history(results), occasion.host, keep_days)
+        terminal.tell(f"Deleted {deleted} runs that were older than {keep_days} days.")
+    raise typer.Exit(night.exit_code)
+
+
+def doctor(
+    json: options.Json = False,
+    devices: options.Devices = None,
+    driver: Annotated[
+        str | None, Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1.")
+    ] = None,
+) -> None:
+    """Say what can run on this host and why not, how the driver behaves, and what adds noise."""
+    from allocbench.report import checkup, document
+    from allocbench.workflows.doctor import examine
+
+    found = examine(driver, options.parse_devices(devices))
+    if json:
+        options.print_json(found)
+    else:
+        document.show(checkup.document(found))

@@ -1,21 +1,16 @@
 """Exit codes, and the options that several commands share."""
 
 import json
-from enum import IntEnum
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from allocbench.errors import Refusal
 
-
-class Exit(IntEnum):
-    DONE = 0
-    FAILED = 1
-    REFUSED = 2
-    INCONCLUSIVE = 3
-
+if TYPE_CHECKING:
+    from allocbench.analysis.changes import Rule
 
 DEFAULT_RESULTS = Path("results")
 
@@ -59,6 +54,39 @@ HostName = Annotated[
 AllowBusy = Annotated[
     bool, Option("--allow-busy", help="Measure beside other processes, and mark the run disturbed.")
 ]
+Resume = Annotated[bool, Option("--resume", help="Finish this host's latest unfinished run.")]
+Margin = Annotated[
+    str,
+    Option("--margin", metavar="PERCENT", help="A metric fails if it is surely worse than this."),
+]
+Limit = Annotated[
+    str, Option("--limit", metavar="PERCENT", help="The slowdown that a pass must rule out.")
+]
+SystemLimit = Annotated[
+    str,
+    Option("--system-limit", metavar="PERCENT", help="The same, for work in the operating system."),
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+def parse_rule(margin: str, limit: str, system_limit: str) -> "Rule":
+    from allocbench.analysis.changes import Rule
+
+    def share(text: str, option: str) -> float:
+        if not (found := re.fullmatch(r"\+?(\d{1,4}(\.\d+)?) ?%", text.strip())):
+            raise Refusal(f"{option} {text!r} is not a percentage, such as 5%")
+        return float(found[1]) / 100
+
+    return Rule(
+        share(margin, "--margin"), share(limit, "--limit"), share(system_limit, "--system-limit")
+    )
+
+
+def parse_duration(text: str, option: str) -> float:
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smh]?)", text.strip())):
+        raise Refusal(f"{option} {text!r} is not a time, such as 90s, 30m or 2h")
+    return float(found[1]) * _SECONDS[found[2] or "s"]
 
 
 def parse_devices(text: str | None) -> list[int] | None:

@@ -104,10 +104,16 @@ class Planner:
         return reason
 
 
+def why_not_here(suite: Suite, devices: tuple[int, ...]) -> str | None:
+    if len(devices) >= suite.least_lanes:
+        return None
+    if not devices:
+        return NO_DRIVER
+    return f"needs {suite.least_lanes} GPUs, and has one; --devices 0,0 runs two lanes on it"
+
+
 def _check_host(suite: Suite, setup: Setup) -> None:
-    if not setup.devices and (suite.least_lanes or setup.traits.memory is not Memory.PAGEABLE):
+    if reason := why_not_here(suite, setup.devices):
+        raise Unsupported(reason)
+    if not setup.devices and setup.traits.memory is not Memory.PAGEABLE:
         raise Unsupported(NO_DRIVER)
-    if len(setup.devices) < suite.least_lanes:
-        raise Unsupported(
-            f"needs {suite.least_lanes} GPUs, and has one; --devices 0,0 runs two lanes on it"
-        )

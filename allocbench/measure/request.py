@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,15 @@ from typing import Any
 from allocators import Spec, Unsupported
 from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
+from allocbench.measure.host import SYSTEM_DRIVER
 from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
 from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 @dataclass
@@ -43,6 +48,11 @@ class Request:
             takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
             raise Refusal(f"none of the chosen suites takes --workload; use -s {takers}")
         _ = self.trace
+
+    def anchored(self) -> Request:
+        """With paths that mean the same from any folder."""
+        drivers = [d if d == SYSTEM_DRIVER else _absolute(d) for d in self.drivers]
+        return replace(self, drivers=drivers, workload=self.workload and _absolute(self.workload))
 
     @property
     def round_count(self) -> int:

@@ -55,21 +55,31 @@ class Schedule:
         watch: Callable[[Step], None],
         rows: Collection[int] | None = None,
     ) -> None:
-        """Takes the samples of those rounds that the runs lack; with `rows`, only of the jobs that
-        hold one of them. A job always runs whole, so that its cases meet the same conditions."""
-        jobs = [job for job in self._jobs if rows is None or not job.cases.keys().isdisjoint(rows)]
+        """Takes the samples of those rounds that the runs lack, for those rows or for all."""
+
+        def remaining(number: int, side: Side, job: Job) -> list[int]:
+            wanted = (row for row in job.cases if rows is None or row in rows)
+            return [row for row in wanted if _lacks(side.file.run.rows[row], number, rounds)]
+
         queue = []
         for number in rounds:
-            turns = [(number, side, job) for side in sides for job in jobs]
+            turns = [(number, side, job) for side in sides for job in self._jobs]
             queue += random.sample(turns, len(turns))
         done = 0
-        while queue := [turn for turn in queue if _remaining(*turn)]:
+        while queue := [turn for turn in queue if remaining(*turn)]:
             number, side, job = queue[0]
             what = f"{job.suite}, {job.setup.allocator}"
             watch(Step(number, what, done, done + len(queue), self._time_for(queue)))
-            cases = {row: job.cases[row] for row in _remaining(number, side, job)}
+            cases = {row: job.cases[row] for row in remaining(number, side, job)}
             self._seconds[id(job)] = self._sample(number, side, replace(job, cases=cases))
             done += 1
+
+    def with_their_jobs(self, rows: set[int]) -> set[int]:
+        """Those rows, and all that share a process with one of them."""
+        return {row for job in self._jobs if rows & job.cases.keys() for row in job.cases}
+
+    def probe(self, driver: Driver) -> dict[str, dict[str, str]]:
+        return {}
 
     def _time_for(self, queue: list[tuple[int, Side, Job]]) -> float | None:
         if not self._seconds:
@@ -94,10 +104,7 @@ class Schedule:
         return seconds
 
 
-def _remaining(number: int, side: Side, job: Job) -> list[int]:
-    """A row that has failed has no figures, so it is not tried again."""
-    return [row for row in job.cases if _lacks(side.file.run.rows[row], number)]
-
-
-def _lacks(row: Row, number: int) -> bool:
-    return all(sample.round != number and sample.status is Status.OK for sample in row.samples)
+def _lacks(row: Row, number: int, rounds: range) -> bool:
+    """A row that has failed has no figures, so it is not tried again in the same set of rounds."""
+    taken = (sample for sample in row.samples if sample.round in rounds)
+    return not row.skipped and all(s.round != number and s.status is Status.OK for s in taken)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocators import CudaError, OutOfMemory, Unsupported, cuda
+from allocators import CudaError, OutOfMemory, Spec, Unsupported, cuda
 from allocators.base import require
 from allocbench.errors import Refusal
 from allocbench.measure import kernels
@@ -129,6 +129,10 @@ def free_bytes(indices: list[int]) -> Iterator[dict[int, int] | Refusal]:
         yield {index: cuda.Device(index).free_bytes() for index in indices}
     except (Unsupported, CudaError, OutOfMemory) as error:
         yield Refusal(f"the GPU can't be used: {error}")
+
+
+def try_allocator(spec: str, devices: tuple[int, ...]) -> Iterator[str | None]:
+    yield Spec.parse(spec).probe(cuda.Device(devices[0]) if devices else None)
 
 
 def compile_all(wanted: list[tuple[str, str]]) -> Iterator[dict[tuple[str, str], bytes] | Refusal]:

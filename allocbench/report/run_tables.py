@@ -5,7 +5,7 @@ from itertools import groupby
 from allocators import Memory
 from allocbench.analysis.ranking import BASELINE, Ranking, Standing, rankings
 from allocbench.analysis.statistics import median_interval
-from allocbench.report import units
+from allocbench.report import document, units
 from allocbench.report.terminal import add_row, console, say, table
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 
@@ -29,7 +29,9 @@ def print_run(run: Run, everything: bool = False) -> None:
             shown.sort(key=lambda ranking: info.ranked_by.index(ranking.metric))
             for metric, group in groupby(shown, lambda ranking: ranking.metric):
                 _print_table(info, metric, list(group), common)
-    _print_missing(run)
+    if absent := missing(run):
+        say()
+        document.show(absent)
     if ranked:
         say()
         say(
@@ -106,20 +108,17 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
     ]
 
 
-def _print_missing(run: Run) -> None:
-    missing: dict[tuple[Status, str, str], list[Row]] = {}
+def missing(run: Run) -> document.Document:
+    """The rows that have no figures, and why."""
+    groups: dict[tuple[Status, str, str], list[Row]] = {}
     for row in run.rows:
         status, reason = row.outcome
         if status is not Status.OK:
-            missing.setdefault((status, row.suite, str(reason)), []).append(row)
-    if missing:
-        say()
-        say("No figures", "bold")
-    for (status, suite, reason), rows in missing.items():
+            groups.setdefault((status, row.suite, str(reason)), []).append(row)
+    lines: document.Document = []
+    for (status, suite, reason), rows in groups.items():
         allocators = ", ".join(dict.fromkeys(row.allocator for row in rows))
         cases = list(dict.fromkeys(row.case for row in rows if row.case))
-        where = f" [{cases[0] if len(cases) == 1 else f'{len(cases)} cases'}]" if cases else ""
-        say(
-            f"  {status}: {suite}{where} with {allocators}: {reason}",
-            "red" if status.is_fault else "",
-        )
+        where = f" ({cases[0] if len(cases) == 1 else f'{len(cases)} cases'})" if cases else ""
+        lines.append(f"{status}: {suite}{where} with {allocators}: {reason}")
+    return [document.Heading("No figures"), *lines] if lines else []

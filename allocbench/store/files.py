@@ -7,25 +7,32 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from allocbench.errors import Refusal
 from allocbench.store import format
-from allocbench.store.run import Facts, Run, Sample, typical
+from allocbench.store.levels import summarise
+from allocbench.store.run import Facts, Run, Sample
 
 RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
 SUMMARY_SUFFIX = ".summary"
+_SHARED_FILES = (
+    b"# Any host may write these, so they would conflict.\n/benchmarks.json\n/fleet.md\n*.part\n"
+)
 
 
 class Unreadable(Refusal):
     pass
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def now(after: str | None = None) -> str:
+    """Later than `after`, if that is given, so that runs made together keep their order."""
+    time = datetime.now(UTC)
+    if after:
+        time = max(time, datetime.fromisoformat(after) + timedelta(milliseconds=1))
+    return time.isoformat(timespec="milliseconds")
 
 
 def check_host_name(host: str) -> str:
@@ -41,6 +48,14 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise Refusal(f"can't write {path}: {error.strerror or error}") from error
+
+
+def check_writable(results: Path) -> None:
+    """Creates nothing, so that a command which is refused later leaves no trace."""
+    nearest = next(path for path in (results, *results.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        why = "permission denied" if nearest.is_dir() else f"{nearest} is not a folder"
+        raise Refusal(f"can't write to {results}: {why}")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -82,8 +97,6 @@ def read_run(path: Path) -> Run:
                 format.apply(run, json.loads(line))
         except format.MALFORMED:
             run.warnings.append(f"{path}: line {number} is damaged, and was left out")
-    if run.warnings:
-        run.facts.complete = False
     if torn.strip():
         run.warnings.append(f"{path}: the last line is half written, and was left out")
     return run
@@ -99,16 +112,6 @@ def read_facts(path: str) -> tuple[Facts, bool]:
     except (OSError, format.NewerFormat, *format.MALFORMED):
         pass
     return read_run(Path(path)).facts, False
-
-
-def summarise(run: Run) -> Run:
-    """The same run with one sample a row, which stands for all its processes."""
-    rows = []
-    for index, row in enumerate(run.rows):
-        metrics = {name: typical(values) for name, values in row.values().items()}
-        samples = [Sample(index, *row.outcome, metrics)] if row.samples else []
-        rows.append(replace(row, samples=samples))
-    return replace(run, rows=rows)
 
 
 def write_summary(path: Path, run: Run) -> None:
@@ -135,6 +138,8 @@ class RunFile:
         path = results / check_host_name(run.facts.host) / name
         records = (format.encode_facts(run.facts), format.encode_plan(run))
         write_whole(path, b"".join(map(format.to_line, records)))
+        if not (results / ".gitignore").exists():
+            write_whole(results / ".gitignore", _SHARED_FILES)
         return cls(path)
 
     def drop_torn_line(self) -> None:
@@ -153,7 +158,8 @@ class RunFile:
             self._append({"disturbed": reason})
 
     def name_suspects(self, rows: list[int]) -> None:
-        self._append({"suspects": rows})
+        if self.run.suspects is None:
+            self._append({"suspects": rows})
 
     def finish(self) -> None:
         self._append({"ended": now()})

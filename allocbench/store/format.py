@@ -94,7 +94,12 @@ def _encode_sample(sample: Sample) -> dict[str, Any]:
         name: value.value if value.reference == 1 else [float(f"{part:.6g}") for part in value]
         for name, value in sample.metrics.items()
     }
-    extras = {"reason": sample.reason, "notes": sample.notes, "curves": sample.curves}
+    extras = {
+        "reason": sample.reason,
+        "notes": sample.notes,
+        "curves": sample.curves,
+        "errors": sample.errors,
+    }
     record = {"row": sample.row, "status": sample.status, "metrics": metrics}
     return record | {key: extra for key, extra in extras.items() if extra}
 
@@ -126,6 +131,8 @@ def _decode_sample(run: Run, round: int, record: dict[str, Any]) -> Sample:
     if not metrics.keys() <= declared.keys():
         raise ValueError("a metric is not in the plan")
     notes, curves = dict(record.get("notes", ())), dict(record.get("curves", ()))
-    return Sample(
-        row, Status(record["status"]), record.get("reason"), metrics, notes, curves, round
-    )
+    errors = {name: (float(e), int(n)) for name, (e, n) in record.get("errors", {}).items()}
+    if errors and errors.keys() != metrics.keys():
+        raise ValueError("the errors are not those of the metrics")
+    status = Status(record["status"])
+    return Sample(row, status, record.get("reason"), metrics, notes, curves, round, errors)

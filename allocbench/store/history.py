@@ -14,8 +14,8 @@ from allocbench.store.files import (
     Unreadable,
     read_facts,
     read_run,
-    summarise,
 )
+from allocbench.store.levels import summarise
 from allocbench.store.run import Facts, Run
 
 
@@ -34,6 +34,10 @@ class Entry:
     @property
     def path(self) -> Path:
         return Path(self.file)
+
+    @property
+    def asv_path(self) -> Path:
+        return self.path.with_name(f"{self.facts.id[:8]}-allocbench.json")
 
     def load(self) -> Run:
         return read_run(self.path)

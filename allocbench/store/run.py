@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from statistics import fmean, median_low
 from typing import Any, NamedTuple
 
 from allocators.sizes import exact_size
@@ -80,6 +78,8 @@ class Sample:
     notes: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, list[list[float]]] = field(default_factory=dict)
     round: int = 0
+    errors: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """In a summary: each metric's `Level.error` and `Level.freedom`."""
 
 
 @dataclass
@@ -128,14 +128,13 @@ class Row:
     def curves(self) -> dict[str, list[list[float]]]:
         return {key: curve for sample in self.samples for key, curve in sample.curves.items()}
 
-    def values(self, rounds: range | None = None) -> dict[str, list[Value]]:
+    def values(self) -> dict[str, list[Value]]:
         """One value a process, by metric. A row that failed in any process has none."""
         found: dict[str, list[Value]] = {}
         if self.status is Status.OK:
             for sample in self.samples:
-                if rounds is None or sample.round in rounds:
-                    for name, value in sample.metrics.items():
-                        found.setdefault(name, []).append(value)
+                for name, value in sample.metrics.items():
+                    found.setdefault(name, []).append(value)
         return found
 
 
@@ -159,6 +158,11 @@ class Facts:
     """Shared by runs that were measured interleaved."""
     complete: bool = False
     disturbed: str | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        """Fit to stand for its driver among other runs."""
+        return self.complete and not self.disturbed and self.profile != "quick"
 
     @property
     def driver_label(self) -> str:
@@ -188,19 +192,3 @@ def case_label(params: Params) -> str:
         f"{key}={exact_size(value) if key.endswith('bytes') and isinstance(value, int) else value}"
         for key, value in params.items()
     )
-
-
-def trimmed_count(count: int) -> int:
-    """How many values a trimmed mean leaves out at each end."""
-    return max(1, count // 8) if count >= 3 else 0
-
-
-def typical(values: Iterable[Value]) -> Value:
-    """One value for several: for times the trimmed geometric mean, and otherwise the median."""
-    ordered = sorted(values, key=lambda value: value.at(1))
-    if ordered[0].reference == 1 or ordered[0].value <= 0:
-        return Value(median_low(value.value for value in ordered))
-    cut = trimmed_count(len(ordered))
-    kept = ordered[cut : len(ordered) - cut]
-    value, reference = (math.exp(fmean(math.log(each[i]) for each in kept)) for i in (0, 1))
-    return Value(value, reference, kept[0].k)

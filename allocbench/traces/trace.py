@@ -9,11 +9,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocbench.errors import Refusal
+
 EVENT = np.dtype([("block", "<u4"), ("stream", "<u2"), ("thread", "<u2"), ("frees", "?")])
 """One call. Streams and threads are numbered from 0, and a stream belongs to one device."""
 
 
-class TraceError(ValueError):
+class TraceError(Refusal, ValueError):
     """A file that can't be read as a trace. The message names the cause."""
 
 

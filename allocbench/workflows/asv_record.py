@@ -15,6 +15,7 @@ from typing import Any
 
 from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
+from allocbench.store.files import write_whole, writing
 from allocbench.store.run import Run, Status
 from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, catalogue
 
@@ -33,12 +34,17 @@ _SOME_FAILED = 2
 
 
 def call_asv(
-    results: Path, arguments: list[str], machine: dict[str, str] | None = None, **variables: str
+    results: Path,
+    output: Path,
+    arguments: list[str],
+    machine: dict[str, str] | None = None,
+    **variables: str,
 ) -> None:
+    """Runs asv on the runs in `results`, with its own files in `output`."""
     with tempfile.TemporaryDirectory(prefix="allocbench-asv-") as home:
         folders = {
             "repo": str(results.resolve()),
-            "results_dir": str(results.resolve()),
+            "results_dir": str(output.resolve()),
             "benchmark_dir": importlib.import_module("allocbench.benchmarks").__path__[0],
             "env_dir": f"{home}/env",
         }
@@ -72,12 +78,16 @@ def record(results: Path, path: Path, run: Run) -> bool:
     }
     arguments = ["run", f"--machine={run.facts.host}", f"--set-commit-hash={run.facts.id}"]
     arguments += ["--record-samples", *(f"--bench={pattern}" for pattern in selection)]
-    call_asv(results, arguments, machine, **{RUN_VARIABLE: str(path.resolve())})
+    # asv writes in place, and a file that it left half written would stop `asv publish`.
+    with writing(results), tempfile.TemporaryDirectory(prefix="allocbench-asv-") as scratch:
+        call_asv(results, Path(scratch), arguments, machine, **{RUN_VARIABLE: str(path.resolve())})
+        made = list(Path(scratch, run.facts.host).glob("*.json"))
+        if not any(file.name.startswith(run.facts.id[:8]) for file in made):
+            raise Refusal("asv wrote no result")
+        write_whole(results / "benchmarks.json", Path(scratch, "benchmarks.json").read_bytes())
+        for file in sorted(made, key=lambda file: file.name != "machine.json"):
+            write_whole(path.with_name(file.name), file.read_bytes())
     return True
-
-
-def asv_files(path: Path, run_id: str) -> list[Path]:
-    return list(path.parent.glob(f"{run_id[:8]}-*.json"))
 
 
 def _selection(run: Run) -> list[str]:

@@ -1,16 +1,18 @@
-"""From a request to finished run files, one for each driver."""
+"""From a request to run files that fill with samples, one for each driver."""
 
 from __future__ import annotations
 
-import copy
 import secrets
 import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from allocbench.errors import Refusal
 from allocbench.measure import nvml
+from allocbench.measure.exclusive import Busy, locked
 from allocbench.measure.host import Driver, Host
 from allocbench.measure.plan import Plan, Planner
 from allocbench.measure.request import Request
@@ -20,10 +22,25 @@ from allocbench.report.terminal import tell
 from allocbench.store import files
 from allocbench.store.files import RunFile
 from allocbench.store.run import Facts, Run
+from allocbench.workflows import resuming
+
+_RETRY_SECONDS = 10
 
 
 def default_host_name() -> str:
     return socket.gethostname().partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """Where a request's runs go, and what to do about a GPU that isn't free."""
+
+    results: Path
+    host: str
+    allow_busy: bool = False
+    wait_seconds: float = 0
+    needs_gpu: bool = False
+    resume: bool = False
 
 
 @dataclass
@@ -37,38 +54,64 @@ class Measurement:
     def files(self) -> list[RunFile]:
         return [side.file for side in self.sides]
 
-    def take(self, rounds: range, rows: list[int] | None = None) -> None:
+    def take(self, rounds: range, rows: set[int] | None = None) -> None:
         with progress() as watch:
             self.schedule.run(self.sides, rounds, watch, rows)
 
 
 @contextmanager
-def measurement(
-    request: Request, results: Path, host_name: str, allow_busy: bool = False
-) -> Iterator[Measurement]:
-    """Takes the planned rounds, lets the caller take more, and then closes the runs."""
-    files.check_host_name(host_name)
+def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
+    """Takes the planned rounds, lets the caller do more, and then closes the runs."""
+    files.check_host_name(occasion.host)
+    unfinished = resuming.unfinished(occasion.results, occasion.host) if occasion.resume else []
+    if unfinished:
+        request = resuming.stored_request(unfinished[0].run, request)
     request.check()
-    with Host.open(request.drivers, request.devices, request.timeout) as host:
-        if not host.devices:
-            tell("No NVIDIA driver is installed, so only host memory can be measured.")
-        elif not host.can_see_processes:
-            tell("NVML can't list the GPU's processes, so only its memory is watched for others.")
-        with host.claim(allow_busy) as disturbed:
-            plan = Planner(request, host).plan()
-            schedule = Schedule(host, plan.jobs)
-            group = secrets.token_hex(8)
-            runs = [_new_run(request, plan, host, each, host_name, group) for each in host.drivers]
-            made = [RunFile.create(results, run) for run in runs]
-            for file in made if disturbed else ():
-                file.mark_disturbed(str(disturbed))
-            underway = Measurement(
-                [Side(*pair) for pair in zip(host.drivers, made, strict=True)], schedule
-            )
-            underway.take(range(request.round_count))
-            yield underway
-            for file in made:
-                file.finish()
+    files.check_writable(occasion.results)
+    with Host.open(request.drivers, request.devices, request.timeout) as host, ExitStack() as stack:
+        disturbed = _claim(host, occasion, stack)
+        plan = Planner(request, host).plan()
+        schedule = Schedule(host, plan.jobs)
+        group = unfinished[0].run.facts.group if unfinished else secrets.token_hex(8)
+        runs = [_new_run(request, plan, host, each, occasion.host, group) for each in host.drivers]
+        resuming.check_unchanged(unfinished, runs)
+        for file in unfinished:
+            stack.enter_context(locked(file.run.facts.id, f"run {file.run.facts.id[:8]}"))
+            file.drop_torn_line()
+        made = list(unfinished)
+        for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
+            run.probes = schedule.probe(driver)
+            run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
+            stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
+            made.append(RunFile.create(occasion.results, run))
+        for file in made if disturbed else ():
+            file.mark_disturbed(str(disturbed))
+        underway = Measurement([*map(Side, host.drivers, made)], schedule)
+        underway.take(range(request.round_count))
+        yield underway
+        for file in made:
+            file.finish()
+
+
+def _claim(host: Host, occasion: Occasion, stack: ExitStack) -> str | None:
+    if not host.devices and occasion.needs_gpu:
+        raise Refusal("no NVIDIA driver is installed, and this command needs a GPU")
+    if not host.devices:
+        tell("No NVIDIA driver is installed, so only host memory can be measured.")
+    deadline, told = time.monotonic() + occasion.wait_seconds, False
+    while True:
+        try:
+            disturbed = stack.enter_context(host.claim(occasion.allow_busy))
+        except Busy as busy:
+            if (left := deadline - time.monotonic()) <= 0:
+                waited = f"gave up after {occasion.wait_seconds:g} s: " if told else ""
+                raise Busy(f"{waited}{busy}") from None
+            if not told:
+                tell(f"Waiting up to {occasion.wait_seconds:g} s: {busy}")
+            told = True
+            time.sleep(min(left, _RETRY_SECONDS, occasion.wait_seconds / 10))
+        else:
+            return disturbed
 
 
 def _new_run(
@@ -87,6 +130,5 @@ def _new_run(
         group=group,
     )
     suites = {suite.name: suite.info for suite, _ in request.chosen_suites}
-    return Run(
-        facts, asdict(request), host.environment(driver), {}, suites, copy.deepcopy(plan.rows)
-    )
+    rows = [replace(row, samples=[]) for row in plan.rows]
+    return Run(facts, asdict(request.anchored()), host.environment(driver), {}, suites, rows)

@@ -98,13 +98,13 @@ def _run_file(suite: str, allocator: str) -> Path:
         return Path(os.environ[RUN_VARIABLE])
     from allocbench.measure.request import Request
     from allocbench.store.asv_plugin import SCRATCH_VARIABLE
-    from allocbench.workflows.measuring import measurement
+    from allocbench.workflows.measuring import Occasion, measurement
 
     scratch = os.environ.get(SCRATCH_VARIABLE) or tempfile.mkdtemp(dir=".")
     folder = Path(scratch, hashlib.sha256(f"{suite} {allocator}".encode()).hexdigest())
     if not folder.exists():
         rounds = int(os.environ.get(ROUNDS_VARIABLE, 0)) or None
         request = Request(suites=[suite], allocators=[allocator], rounds=rounds)
-        with measurement(request, folder, "asv"):
+        with measurement(request, Occasion(folder, "asv")):
             pass
     return next(folder.glob(f"*/*{RUN_SUFFIX}"))

@@ -1,0 +1,54 @@
+"""What two runs differ in, other than their figures."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from allocbench.store.run import Run
+
+_CUDA_LIBRARY = re.compile("cuda|rmm|cupy|torch")
+_DECISIVE = ("GPU", "CPU", "GPU count")
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    old: str | None
+    new: str | None
+
+    @property
+    def decisive(self) -> bool:
+        """It could move the figures as much as a driver, so no verdict on the driver stands."""
+        return self.what in _DECISIVE or bool(_CUDA_LIBRARY.search(self.what))
+
+
+def _circumstances(run: Run) -> dict[str, object]:
+    facts, environment = run.facts, run.environment
+    return {
+        "host": facts.host,
+        "GPU": facts.gpu,
+        "GPU count": len(set(environment.get("devices", ()))),
+        "CPU": environment.get("cpu"),
+        "kernel driver": facts.kernel_driver,
+        "Linux": environment.get("kernel"),
+        "C library": environment.get("libc"),
+        "Python": environment.get("python"),
+        "allocbench's code": environment.get("code"),
+        **environment.get("libraries", {}),
+    }
+
+
+def differences(old: Run, new: Run) -> list[Difference]:
+    before, after = _circumstances(old), _circumstances(new)
+    return [
+        Difference(
+            what, *(None if x is None else str(x) for x in (before.get(what), after.get(what)))
+        )
+        for what in before | after
+        if before.get(what) != after.get(what)
+    ]
+
+
+def alike(old: Run, new: Run) -> bool:
+    return not any(difference.decisive for difference in differences(old, new))

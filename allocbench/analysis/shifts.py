@@ -1,0 +1,107 @@
+"""How far one time has moved between two sides, and how sure that is. All on the logarithm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scipy.special import stdtr, stdtrit
+
+from allocbench.store.levels import Level
+
+LEAST_DRIFT = 0.02
+_REFERENCE_DOUBT = {1.0: 0.15, 0.5: 0.35}
+"""By k: the share of a gap between the sides' references that dividing by them may leave."""
+
+
+class Shift(NamedTuple):
+    size: float
+    error: float
+    freedom: float
+    doubt: float
+    """Added to the margin and to the upper bound, where the sides' CPUs ran at different speeds."""
+
+    def p_value(self, margin: float) -> float:
+        """One-sided, against the shift being no more than the margin."""
+        excess = self.size - math.log1p(margin) - self.doubt
+        if self.freedom < 1:
+            return 1.0
+        if not self.error:
+            return float(excess <= 0)
+        return float(stdtr(self.freedom, -excess / self.error))
+
+    @property
+    def reach(self) -> float:
+        """From the shift to each 97.5% bound."""
+        if self.freedom < 1:
+            return math.inf
+        return float(stdtrit(self.freedom, 0.975)) * self.error + self.doubt
+
+
+def score(level: Level) -> float:
+    value, reference, k = level.typical
+    return math.log(value) - k * math.log(reference)
+
+
+def _mean(numbers: Sequence[float]) -> float:
+    return sum(numbers) / len(numbers)
+
+
+def _doubt(old: Sequence[Level], new: Sequence[Level]) -> float:
+    before, after = (_mean([math.log(x.typical.reference) for x in side]) for side in (old, new))
+    return abs(after - before) * _REFERENCE_DOUBT.get(old[0].typical.k, 0)
+
+
+def _combined(*parts: tuple[float, float]) -> tuple[float, float]:
+    """The error and the Welch-Satterthwaite freedom of a sum of (variance, freedom) parts."""
+    total = sum(variance for variance, _ in parts)
+    if any(freedom < 1 for _, freedom in parts):
+        return math.sqrt(total), 0
+    spread = sum(variance**2 / freedom for variance, freedom in parts)
+    return math.sqrt(total), total**2 / spread if spread else sum(freedom for _, freedom in parts)
+
+
+def side_by_side(old: Level, new: Level) -> Shift:
+    """Yuen's test (Biometrika 61, 1974), for processes that took turns on one host."""
+    error, freedom = _combined((old.error**2, old.freedom), (new.error**2, new.freedom))
+    return Shift(score(new) - score(old), error, freedom, _doubt([old], [new]))
+
+
+def spread_between(*sides: Sequence[Level]) -> float | None:
+    """The variance between runs on one driver; None if no side has two."""
+    squares, freedom = 0.0, 0
+    for side in sides:
+        scores = [score(level) for level in side]
+        middle = _mean(scores)
+        squares += sum((each - middle) ** 2 for each in scores)
+        freedom += len(scores) - 1
+    return squares / freedom if freedom else None
+
+
+def spread_within(levels: Sequence[Level]) -> float:
+    return _mean([level.error**2 for level in levels])
+
+
+def run_against_run(old: Sequence[Level], new: Sequence[Level], drift: float) -> Shift:
+    """The run is the unit. A few runs can agree by luck, so their variance is taken to be at least
+    the noise within them plus `drift`, the variance that like metrics show between runs."""
+    between = spread_between(old, new) or 0.0
+    error, freedom = _combined(
+        *(
+            (max(between, spread_within(side) + drift) / len(side), sum(x.freedom for x in side))
+            for side in (old, new)
+        )
+    )
+    size = _mean([score(level) for level in new]) - _mean([score(level) for level in old])
+    return Shift(size, error, freedom, _doubt(old, new))
+
+
+def holm(p_values: Sequence[float], alpha: float, family: int = 0) -> list[bool]:
+    """Which hypotheses Holm's method rejects. `family` counts those with a larger p as well."""
+    rejected = [False] * len(p_values)
+    for step, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] > alpha / (max(family, len(p_values)) - step):
+            break
+        rejected[index] = True
+    return rejected

@@ -1,0 +1,131 @@
+"""Pass, fail or inconclusive: for two sides, and for a fleet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from allocbench.analysis.changes import Change, Changes, Design, Finding, Rule
+from allocbench.analysis.differences import Difference, differences
+from allocbench.errors import Exit
+from allocbench.store.run import Facts, Row, Run
+
+CONFIRMING_ROUNDS = 12
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    PASS = "pass"
+    INCONCLUSIVE = "inconclusive"
+    FAIL = "fail"
+
+    @property
+    def exit_code(self) -> Exit:
+        return {Verdict.PASS: Exit.DONE, Verdict.FAIL: Exit.FAILED}.get(self, Exit.INCONCLUSIVE)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
+
+
+@dataclass
+class Comparison:
+    old: list[Facts]
+    new: list[Facts]
+    design: Design
+    rule: Rule
+    changes: list[Change]
+    differences: list[Difference]
+    unpaired: list[Row]
+    verdict: Verdict = Verdict.PASS
+    open_points: list[str] = field(default_factory=list)
+    """Why it is inconclusive, each with what would settle it."""
+
+    @property
+    def void(self) -> bool:
+        """No further rounds could make it a verdict on the driver."""
+        return bool(_voiding(self))
+
+    def ruled_out(self) -> dict[float, float | None]:
+        """By limit: the slowdown that no headline time exceeds, or None if one has no bound."""
+        bounds: dict[float, list[float | None]] = {}
+        for change in self.changes:
+            if change.limit is not None and change.unit == "seconds":
+                bounds.setdefault(change.limit, []).append(change.high)
+        return {
+            limit: None if None in highs else max(0, *(high or 0 for high in highs))
+            for limit, highs in sorted(bounds.items())
+        }
+
+    def suspect_rows(self, run: Run) -> set[int]:
+        suspects = [(c.suite, c.allocator, c.params) for c in self.changes if c.suspect]
+        return {i for i, r in enumerate(run.rows) if (r.suite, r.allocator, r.params) in suspects}
+
+
+def compare(old: Sequence[Run], new: Sequence[Run], rule: Rule) -> Comparison:
+    """Each side is one or more runs on one driver, oldest first."""
+    if len(old) + len(new) > 2:
+        design = Design.SEVERAL_RUNS
+    elif old[0].facts.group == new[0].facts.group:
+        design = Design.INTERLEAVED
+    else:
+        design = Design.ONE_RUN_A_SIDE
+    changes = Changes(old, new, design, rule)
+    facts = [run.facts for run in old], [run.facts for run in new]
+    differing = differences(old[-1], new[-1])
+    result = Comparison(*facts, design, rule, changes.found, differing, changes.unpaired)
+    if voiding := _voiding(result):
+        result.verdict, result.open_points = Verdict.INCONCLUSIVE, voiding
+    elif any(change.finding.fails for change in result.changes):
+        result.verdict = Verdict.FAIL
+    elif unsettled := _unsettled(result):
+        result.verdict, result.open_points = Verdict.INCONCLUSIVE, unsettled
+    return result
+
+
+def _voiding(comparison: Comparison) -> list[str]:
+    """What makes even a clear change no evidence against the driver."""
+    points = [
+        f"Run {facts.id[:8]} was disturbed ({facts.disturbed}): measure again on an idle GPU."
+        for facts in comparison.old + comparison.new
+        if facts.disturbed
+    ]
+    if names := [each.what for each in comparison.differences if each.decisive]:
+        points.append(
+            f"The sides differ in more than the driver ({', '.join(names)}): "
+            "measure both drivers on one host with one installation."
+        )
+    return points
+
+
+def _unsettled(comparison: Comparison) -> list[str]:
+    points = [
+        f"Run {facts.id[:8]} is incomplete: finish it with `allocbench run --resume`."
+        for facts in comparison.old + comparison.new
+        if not facts.complete
+    ]
+    more = {
+        Design.INTERLEAVED: "more --rounds would narrow them",
+        Design.SEVERAL_RUNS: "more nights on each driver would narrow them",
+        Design.ONE_RUN_A_SIDE: "run both drivers interleaved, or each on several nights",
+    }[comparison.design]
+    remedies = {
+        Finding.FLAKY: "Measurements that failed once, and not when repeated: {}. Run them again.",
+        Finding.MISSING: "Measurements that the new side never started: {}. See their reasons.",
+        Finding.UNBOUNDED: f"Headline metrics whose bound is over the limit: {{}}; {more}.",
+    }
+    for finding, text in remedies.items():
+        if count := sum(change.finding is finding for change in comparison.changes):
+            points.append(text.format(count))
+    if not comparison.ruled_out():
+        points.append("The sides share no headline time: run the same suites and workload on both.")
+    return points
+
+
+def by_gpu_model(comparisons: Sequence[Comparison]) -> dict[str, Verdict]:
+    verdicts: dict[str, list[Verdict]] = {}
+    for comparison in comparisons:
+        verdicts.setdefault(comparison.new[-1].gpu or "no GPU", []).append(comparison.verdict)
+    return {model: worst(each) for model, each in sorted(verdicts.items())}

@@ -1,0 +1,183 @@
+"""Verdicts as documents and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from allocbench.analysis.changes import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, Change, Design, Finding
+from allocbench.analysis.verdict import Comparison, Verdict, by_gpu_model, worst
+from allocbench.report import units
+from allocbench.report.document import Document, Heading, Table
+from allocbench.store.run import Facts, case_label
+
+STYLES = {Verdict.PASS: "bold green", Verdict.INCONCLUSIVE: "bold yellow", Verdict.FAIL: "bold red"}
+_SHOWN_UNCHANGED = 5
+_SHOWN_OF_A_KIND = 25
+
+
+def percent(share: float) -> str:
+    return f"{share:+.1%}" if abs(share) < 0.995 else f"{share:+,.0%}"
+
+
+def side(runs: Sequence[Facts]) -> str:
+    which = f"run {runs[0].id[:8]}" if len(runs) == 1 else f"{len(runs)} runs"
+    return f"{runs[-1].host}@{runs[-1].driver_label} ({which})"
+
+
+def subject(change: Change) -> str:
+    parts = (change.suite, change.allocator, case_label(change.params), change.metric)
+    return " ".join(filter(None, parts))
+
+
+def gist(comparison: Comparison) -> str:
+    """The one line that a fleet's table has room for."""
+    if comparison.verdict is Verdict.FAIL:
+        first, *others = (change for change in comparison.changes if change.finding.fails)
+        how = first.finding if first.change is None else percent(first.change)
+        return f"{subject(first)}: {how}" + (f", and {len(others)} more" if others else "")
+    return comparison.open_points[0] if comparison.open_points else _ruled_out(comparison)
+
+
+def _ruled_out(comparison: Comparison) -> str:
+    parts = [
+        f"{'nothing' if bound is None else f'more than {percent(bound)}'} where the limit is "
+        f"{limit:+.0%}"
+        for limit, bound in comparison.ruled_out().items()
+    ]
+    return f"Slowdown ruled out for every headline time: {'; '.join(parts)}." if parts else ""
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    found = []
+    if comparison.design is Design.ONE_RUN_A_SIDE:
+        found.append(
+            "With one run a side, the drift between runs is unknown, so only gross changes fail: "
+            f"over {GROSS_MARGIN:+.0%}, or {GROSS_SYSTEM_MARGIN:+.0%} for work that enters the "
+            "operating system."
+        )
+    sides = (comparison.old[-1], comparison.new[-1])
+    if any(facts.user_mode_only for facts in sides):
+        found.append(
+            "A driver marked +user-mode changed libcuda only; the kernel driver was "
+            f"{sides[1].kernel_driver or 'unknown'}."
+        )
+    if any(facts.profile == "quick" and facts.rounds < 8 for facts in sides):
+        found.append("A quick run is only indicative.")
+    if unpaired := comparison.unpaired:
+        names = ", ".join(dict.fromkeys(row.suite for row in unpaired))
+        found.append(
+            f"Not compared, as only one side has that workload: {len(unpaired)} rows of {names}."
+        )
+    return found
+
+
+def document(comparison: Comparison, everything: bool = False) -> Document:
+    verdict, changes = comparison.verdict, comparison.changes
+    title = f"{verdict.upper()}: {side(comparison.old)} → {side(comparison.new)}"
+    compared = sum(change.metric is not None for change in changes)
+    parts: Document = [
+        Heading(title, STYLES[verdict]),
+        f"{compared} metrics compared, {comparison.design}; the margin is "
+        f"{comparison.rule.margin * 100:g}%.",
+        *filter(None, [*comparison.open_points, _ruled_out(comparison), *remarks(comparison)]),
+    ]
+    if whole := [change for change in changes if change.metric is None]:
+        lines = [[change.finding, subject(change), change.reason or ""] for change in whole]
+        parts += [
+            Heading("What stopped or started working"),
+            Table(["finding", "what", "why"], lines),
+        ]
+    measured = [change for change in changes if change.metric is not None]
+    if shown := measured if everything else _selection(measured):
+        headings = ["finding", "measurement", "old", "new", "change", "95% interval", "limit"]
+        parts += [
+            Heading("Changes, worst first"),
+            Table(headings, [*map(_line, shown)], (2, 3, 4, 5, 6)),
+        ]
+        if len(shown) < len(measured):
+            parts.append(f"{len(measured) - len(shown)} more are listed by `compare --all`.")
+    if comparison.differences:
+        lines = [
+            [each.what, each.old or "none", each.new or "none"] for each in comparison.differences
+        ]
+        parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
+    return parts
+
+
+def _selection(changes: list[Change]) -> list[Change]:
+    shown = []
+    for finding in Finding:
+        most = _SHOWN_UNCHANGED if finding is Finding.SAME else _SHOWN_OF_A_KIND
+        of_kind = [change for change in changes if change.finding is finding]
+        shown += of_kind[-most:] if finding is Finding.BETTER else of_kind[:most]
+    return shown
+
+
+def _line(change: Change) -> list[str]:
+    old, new = (units.figure(value or 0, str(change.unit)) for value in (change.old, change.new))
+    bounded = change.low is not None and change.high is not None
+    return [
+        change.finding,
+        subject(change),
+        old,
+        new,
+        "" if change.change is None else percent(change.change),
+        f"{percent(change.low or 0)} to {percent(change.high or 0)}" if bounded else "unbounded",
+        "" if change.limit is None else f"{change.limit:+.0%}",
+    ]
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    host = comparison.new[-1].host
+    return {
+        "verdict": comparison.verdict,
+        "old": [asdict(facts) for facts in comparison.old],
+        "new": [asdict(facts) for facts in comparison.new],
+        "design": comparison.design,
+        "rule": asdict(comparison.rule),
+        "ruled_out": [{"limit": a, "slowdown": b} for a, b in comparison.ruled_out().items()],
+        "open_points": comparison.open_points,
+        "remarks": remarks(comparison),
+        "changes": [{"host": host, **vars(change)} for change in comparison.changes],
+        "differences": [
+            {"host": host, **asdict(each), "decisive": each.decisive}
+            for each in comparison.differences
+        ],
+    }
+
+
+def fleet_document(
+    comparisons: Sequence[Comparison], left_out: dict[str, str], everything: bool = False
+) -> Document:
+    verdict = worst(each.verdict for each in comparisons)
+    ordered = sorted(comparisons, key=lambda each: -list(Verdict).index(each.verdict))
+    lines = [[c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c)] for c in ordered]
+    lines += [[host, "", "not compared", reason] for host, reason in left_out.items()]
+    parts: Document = [
+        Heading(
+            f"{verdict.upper()}: {len(comparisons)} hosts, each against itself", STYLES[verdict]
+        ),
+        *(f"{model}: {each}" for model, each in by_gpu_model(comparisons).items()),
+        Table(["host", "GPU", "verdict", "why"], lines),
+    ]
+    for comparison in ordered:
+        if everything or comparison.verdict is not Verdict.PASS:
+            parts += document(comparison, everything)
+    return parts
+
+
+def fleet_json(comparisons: Sequence[Comparison], left_out: dict[str, str]) -> dict[str, Any]:
+    hosts = [as_json(comparison) for comparison in comparisons]
+    changes = [change for host in hosts for change in host.pop("changes")]
+    order = {finding: place for place, finding in enumerate(Finding)}
+    changes.sort(key=lambda change: (order[change["finding"]], -(change["change"] or 0)))
+    return {
+        "verdict": worst(each.verdict for each in comparisons),
+        "gpu_models": by_gpu_model(comparisons),
+        "changes": changes,
+        "differences": [each for host in hosts for each in host.pop("differences")],
+        "hosts": {host["new"][-1]["host"]: host for host in hosts},
+        "not_compared": left_out,
+    }

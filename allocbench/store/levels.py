@@ -1,0 +1,62 @@
+"""A run's processes boiled down to one level a metric, which is what a summary keeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median_low
+from typing import NamedTuple
+
+from allocbench.store.run import Run, Sample, Value
+
+
+class Level(NamedTuple):
+    typical: Value
+    error: float
+    """For a time, the standard error of its logarithm; for anything else, the range."""
+    freedom: int
+    """The degrees of freedom of that error."""
+
+
+def level(values: Sequence[Value]) -> Level:
+    """For times, the trimmed mean of the logarithms, with the error that Yuen's test uses."""
+    count = len(values)
+    if values[0].reference == 1 or min(values).value <= 0:
+        figures = [value.value for value in values]
+        return Level(Value(median_low(figures)), max(figures) - min(figures), count - 1)
+    k = values[0].k
+    logs = sorted((math.log(v.value) - k * math.log(v.reference), v.reference) for v in values)
+    cut = max(1, count // 8) if count >= 5 else 0  # fewer would leave too little to test
+    kept = logs[cut : count - cut]
+    score = sum(each for each, _ in kept) / len(kept)
+    reference = math.exp(sum(math.log(each) for _, each in kept) / len(kept))
+    winsorised = [min(max(each, kept[0][0]), kept[-1][0]) for each, _ in logs]
+    middle = sum(winsorised) / count
+    squares = sum((each - middle) ** 2 for each in winsorised)
+    error = math.sqrt(squares / (len(kept) * (len(kept) - 1))) if len(kept) > 1 else 0.0
+    return Level(Value(math.exp(score) * reference**k, reference, k), error, len(kept) - 1)
+
+
+def levels(samples: Sequence[Sample]) -> dict[str, Level]:
+    """By metric, for a run's samples of one row or for a summary's single one."""
+    if samples and samples[0].errors:
+        errors = samples[0].errors
+        return {name: Level(value, *errors[name]) for name, value in samples[0].metrics.items()}
+    found: dict[str, list[Value]] = {}
+    for sample in samples:
+        for name, value in sample.metrics.items():
+            found.setdefault(name, []).append(value)
+    return {name: level(values) for name, values in found.items()}
+
+
+def summarise(run: Run) -> Run:
+    """The same run with one sample a row, which stands for all its processes."""
+    rows = []
+    for index, row in enumerate(run.rows):
+        sample = Sample(index, *row.outcome)
+        for name, each in levels(row.samples if row.outcome[1] is None else ()).items():
+            sample.metrics[name] = each.typical
+            sample.errors[name] = (float(f"{each.error:.3g}"), each.freedom)
+        rows.append(replace(row, samples=[sample] if row.samples else []))
+    return replace(run, rows=rows, suspects=None)

@@ -1,0 +1,109 @@
+"""The unattended job on one host: run, compare with the baseline, and leave word of how it went."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from allocbench.analysis.changes import Rule
+from allocbench.analysis.verdict import Comparison, Verdict, worst
+from allocbench.errors import EXPECTED, Exit, Refusal
+from allocbench.measure.request import Request
+from allocbench.report import comparisons, prometheus, run_tables, units
+from allocbench.report.document import Document, Heading, markdown
+from allocbench.store import baselines
+from allocbench.store.files import check_host_name, write_whole
+from allocbench.store.history import Entry
+from allocbench.store.nights import Night
+from allocbench.workflows import running
+from allocbench.workflows.comparing import load_side
+from allocbench.workflows.measuring import Occasion
+from allocbench.workflows.running import Finished
+from allocbench.workflows.stored import open_history
+
+SUMMARY_NAME = "nightly.md"
+TEXTFILE_NAME = "allocbench.prom"
+
+
+def nightly(
+    request: Request, occasion: Occasion, rule: Rule, textfile: Path | None
+) -> tuple[Night, Document]:
+    """A night that can't run leaves word of that too, and then raises."""
+    host = check_host_name(occasion.host)
+    try:
+        baseline = baselines.current(open_history(occasion.results), host)
+        finished = running.run(request, occasion, rule, load_side(baseline) if baseline else ())
+        night, document = _conclude(finished, baseline)
+    except EXPECTED as error:
+        night = Night(host, time.time(), Exit.REFUSED, "not run", str(error))
+        with suppress(Refusal):
+            _publish(night, [Heading(f"{host}: not run"), str(error)], occasion.results, textfile)
+        raise
+    return _publish(night, document, occasion.results, textfile), document
+
+
+def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Document]:
+    run, entry = finished.files[0].run, Entry.of(finished.files[0].path)
+    if not run.facts.is_sound or run.has_fault:
+        standing = "A quick, disturbed or faulty run never joins the baseline."
+    elif not any(row.values() for row in run.rows):
+        standing = "Nothing was measured, so there is nothing for a baseline."
+    elif not baseline:
+        baselines.mark(entry)
+        standing = "This run starts the host's baseline."
+    elif _joins(finished.comparisons[0], baseline):
+        baselines.mark(entry, baseline[0])
+        standing = (
+            f"This run joins the baseline, which has {len(baseline) + 1} of {baselines.SIZE}."
+        )
+    else:
+        standing = f"The baseline stays; `allocbench accept {run.facts.id[:8]}` would move it here."
+
+    faults = [row for file in finished.files for row in file.run.rows if row.status.is_fault]
+    verdict = worst(each.verdict for each in finished.comparisons)
+    if faults and verdict is not Verdict.FAIL:
+        outcome = "faulty"
+        summary = (
+            f"{faults[0].suite} {faults[0].allocator}: {': '.join(map(str, faults[0].outcome))}"
+        )
+    elif finished.comparisons:
+        outcome = verdict.value
+        summary = comparisons.gist(next(c for c in finished.comparisons if c.verdict is verdict))
+    else:
+        outcome, summary = "first night", standing
+    failing = sum(change.finding.fails for c in finished.comparisons for change in c.changes)
+    facts = run.facts
+    about = (facts.id, facts.gpu, facts.driver_label, failing)
+    night = Night(facts.host, time.time(), finished.exit_code, outcome, summary, *about)
+
+    document: Document = [Heading(f"{facts.host}: {outcome}"), units.describe(facts), standing]
+    document += units.caveats(facts)
+    for comparison in finished.comparisons:
+        document += comparisons.document(comparison)
+    return night, document + run_tables.missing(run)
+
+
+def _joins(comparison: Comparison, baseline: list[Entry]) -> bool:
+    """Only the first nights join, on the same driver, and none that looks like a regression."""
+    return (
+        len(baseline) < baselines.SIZE
+        and comparison.new[0].driver_label == baseline[0].facts.driver_label
+        and comparison.verdict is not Verdict.FAIL
+        and not comparison.void
+        and bool(comparison.ruled_out())
+        and not any(c.limit is not None and (c.change or 0) > c.limit for c in comparison.changes)
+    )
+
+
+def _publish(night: Night, document: Document, results: Path, textfile: Path | None) -> Night:
+    previous = Night.load(results, night.host)
+    earlier = previous.last_success if previous else None
+    night = replace(night, last_success=night.ended if night.exit_code == Exit.DONE else earlier)
+    night.save(results)
+    write_whole(results / night.host / SUMMARY_NAME, markdown(document).encode())
+    write_whole(
+        textfile or results / night.host / TEXTFILE_NAME, prometheus.textfile(night).encode()
+    )
+    return night
