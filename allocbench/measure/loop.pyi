@@ -13,6 +13,8 @@ class Failed(Exception): ...
 
 OP: np.dtype[np.void]
 HOST_COPY: int
+HOST_FILL: int
+HOST_CHECK: int
 
 def now_ns() -> int: ...
 def play(

@@ -185,4 +185,19 @@ cdef int copy_on_host(void* target, const void* source, size_t nbytes) noexcept 
     memcpy(target, source, nbytes)
     return 0
 
+
+# These two take the arguments of the kernels `fill` and `check`.
+cdef int fill_on_host(u64* words, u64 nbytes, u64 first) noexcept nogil:
+    fill_span(Span(words, nbytes, first), 0, 1)
+    return 0
+
+
+cdef int check_on_host(u64* words, u64 nbytes, u64 first, u64* wrong) noexcept nogil:
+    cdef u64 found = check_span(Span(words, nbytes, first), 0, 1)
+    if found:  # threads that race here can lose a count, but can't leave it at zero
+        wrong[0] += found
+    return 0
+
 HOST_COPY = <size_t>&copy_on_host
+HOST_FILL = <size_t>&fill_on_host
+HOST_CHECK = <size_t>&check_on_host

@@ -1,7 +1,8 @@
 """Memory as it is seen from outside an allocator, the same way for all."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,15 @@ class Meter:
 
     def _free_bytes(self) -> int:
         return sum(device.free_bytes() for device in self._devices)
+
+    @contextmanager
+    def ignoring(self) -> Iterator[None]:
+        """For the harness's own arrays: host memory that is taken inside is not counted."""
+        before = resident_bytes()
+        yield
+        if self.on_host:
+            trim_heap()
+        self._resident += resident_bytes() - before
 
     def read(self) -> Held:
         host = round((resident_bytes() - self._resident) / MiB) * MiB if self.on_host else 0

@@ -20,7 +20,7 @@ from allocbench.measure.loop import Kind
 Operand = int | Ref
 
 THREADS_PER_BLOCK = 256
-_MOST_BLOCKS = 8192
+MOST_BLOCKS = 8192
 _STOPS = 64
 
 
@@ -83,7 +83,7 @@ class Program:
 
     def launch(self, kernel: str, stream: Stream, items: int, *arguments: Operand) -> Program:
         """Launches a kernel on enough threads for that many items."""
-        grid = min(max(1, -(-items // THREADS_PER_BLOCK)), _MOST_BLOCKS)
+        grid = min(max(1, -(-items // THREADS_PER_BLOCK)), MOST_BLOCKS)
         head = (stream.lane.kernels[kernel], grid, min(max(1, items), THREADS_PER_BLOCK))
         self._enter(stream.lane)
         self._busy.add(stream)

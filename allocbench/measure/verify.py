@@ -94,7 +94,7 @@ class Spans:
             wrong.check(what)
             return seconds
         start = loop.now_ns()
-        _expect_none(loop.check(self.table), what)
+        expect_none(loop.check(self.table), what)
         return (loop.now_ns() - start) / 1e9
 
     @property
@@ -146,9 +146,9 @@ class Tally:
         self._copy(self._host.ctypes.data, self.address)
         if self._host[0] < self._START:
             raise WrongData(f"{what}: a copy to or from the device wrote nothing")
-        _expect_none(int(self._host[0]) - self._START, what)
+        expect_none(int(self._host[0]) - self._START, what)
 
 
-def _expect_none(wrong: int, what: str) -> None:
+def expect_none(wrong: int, what: str) -> None:
     if wrong:
         raise WrongData(f"{what}: {wrong:,} words are wrong")

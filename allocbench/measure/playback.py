@@ -1,0 +1,253 @@
+"""Plays a Trace on the allocator under test: for its memory, for its correctness and for time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from allocators import Allocator, FreeOrder, Memory
+from allocators.sizes import MiB
+from allocbench.measure import loop
+from allocbench.measure.bench import Bench
+from allocbench.measure.blocks import Blocks
+from allocbench.measure.lane import Stream
+from allocbench.measure.loop import Kind
+from allocbench.measure.model import slab_bytes
+from allocbench.measure.program import Program, run_together
+from allocbench.measure.timing import Figures
+from allocbench.measure.verify import WORD, Tally, check_disjoint, expect_none, new_seed
+from allocbench.measure.weave import Places, Weave
+from allocbench.traces import Trace
+
+_PROBED_BLOCKS = 8
+_PROBED_BYTES = 16 * MiB
+_PROBE_DELAY_NS = 5_000_000
+
+
+class Playback:
+    """Call `start`, then `verify`, and then `run` and `call_seconds` as often as needed.
+
+    The trace's devices are dealt to the lanes in turn. Its threads run at once if they share no
+    block and no stream; otherwise one thread makes all calls, in the trace's order. A block that is
+    freed on another stream counts as last used there, and gets the wait that its backend needs.
+    After each event in `pauses`, the thread waits for that event's stream.
+    """
+
+    def __init__(self, bench: Bench, trace: Trace, pauses: ArrayLike = ()) -> None:
+        self._bench, self._trace = bench, trace
+        self._events = events = _closed(trace)
+        self._pauses = np.zeros(len(events), bool)
+        self._pauses[np.asarray(pauses, int)] = True
+
+        _, firsts, self._stream_of = np.unique(
+            events["stream"], return_index=True, return_inverse=True
+        )
+        self._homes = self._stream_of[~events["frees"]][events["block"]]
+        devices = np.unique(trace.devices[events["block"][firsts]], return_inverse=True)[1]
+        self._lane_of = devices % len(bench.lanes)
+        self._streams = [
+            bench.lanes[lane].streams(1 + np.count_nonzero(self._lane_of[:index] == lane))[-1]
+            for index, lane in enumerate(self._lane_of)
+        ]
+        self._handles = np.array([stream.handle for stream in self._streams], np.uint64)
+        self._markers = np.array([self._marker(stream) for stream in self._streams], np.uint64)
+        self._threads = _concurrent_threads(events["thread"], self._stream_of, self._homes)
+        self.allocators: list[Allocator] = []
+        self._blocks: list[Blocks] = []
+        self._wrong_on_host = np.zeros(1, np.uint64)
+
+    @property
+    def calls(self) -> int:
+        return len(self._trace.events)
+
+    @property
+    def threads(self) -> int:
+        return len(self._threads)
+
+    def start(self, figures: Figures) -> None:
+        """Starts the allocator and plays the trace once, untimed and on one thread.
+
+        Reports the peak, `peak_over_requested`, and the curve `bytes`: step, requested and held.
+        """
+        bench = self._bench
+        if len(self._streams) > 1 and bench.lane.gpu and bench.traits.memory.for_kernels:
+            sizes = np.minimum(self._trace.sizes[:_PROBED_BLOCKS], _PROBED_BYTES)
+            check_reuse_across_streams(bench, sizes)
+        meter = bench.meter()
+        total = slab_bytes(self._trace.sizes)
+        self.allocators = bench.start_on_all(total) if bench.lane.gpu else [bench.start()]
+        if self.threads > 1:
+            bench.need_threads()
+
+        with meter.ignoring():
+            self._blocks = [bench.blocks(each, self._trace.sizes) for each in self.allocators]
+            for blocks in self._blocks:
+                blocks.pointers.fill(0)  # makes the array resident
+            touch = bench.traits.memory is Memory.PAGEABLE  # or the blocks would not be
+            steps = self._program(np.arange(self.calls), with_data=touch).steps()
+            requested = [next(steps)]
+        held = [meter.read().total]
+        for live in steps:
+            requested.append(live)
+            held.append(meter.read().total)
+            if not meter.on_host:  # its arrays would be counted; `verify` finds overlaps too
+                check_disjoint(*self._blocks)
+        self._clear.run()
+        figures.memory(meter, peak_over_requested=meter.peak.total / max(requested))
+        if meter.reliable:
+            figures.curve("bytes", np.arange(len(held)), requested, held)
+
+    def verify(self) -> None:
+        """Plays the trace untimed. Each block is filled when it is allocated, and checked before it
+        is freed. Raises WrongData."""
+        what = "the blocks, between their allocation and their free"
+        on_gpu = self._bench.traits.memory.for_kernels
+        tallies = [Tally(lane) for lane in self._bench.lanes if on_gpu]
+        run_together([self._program(places, with_data=True) for places in self._threads])
+        for tally in tallies:
+            tally.check(what)
+        expect_none(int(self._wrong_on_host[0]), what)
+
+    def run(self, stamps: Sequence[NDArray[np.int64]] | None = None) -> float:
+        """The seconds until every thread has made its calls and its streams have drained."""
+        seconds = run_together(self._timed, stamps)
+        self._clear.run()
+        return seconds
+
+    def call_seconds(self) -> NDArray[np.float64]:
+        """Plays the trace with a clock read after each operation. Returns the time of each call,
+        with any waits since its thread's call before."""
+        stamps = [np.ones(len(program.ops), np.int64) for program in self._timed]  # no page faults
+        self.run(stamps)
+        times = [
+            np.diff(ends[program.ops["kind"] <= Kind.FREE], prepend=ends[0])
+            for program, ends in zip(self._timed, stamps, strict=True)
+        ]
+        return np.concatenate(times, dtype=np.float64) * 1e-9
+
+    @cached_property
+    def _timed(self) -> list[Program]:
+        return [self._program(places[places < self.calls]) for places in self._threads]
+
+    @cached_property
+    def _clear(self) -> Program:
+        """Frees what the trace leaves live."""
+        return self._program(np.arange(self.calls, len(self._events)))
+
+    def _marker(self, stream: Stream) -> int:
+        """The event through which other streams wait for this one."""
+        return self._bench.once(("marker", stream), stream.lane.event) if stream.lane.gpu else 0
+
+    def _program(self, places: Places, with_data: bool = False) -> Program:
+        """The events at these places, and then a wait for their streams."""
+        bench, order = self._bench, self._bench.traits.free_order
+        events, homes, streams = self._events, self._homes, self._stream_of
+        lanes = self._lane_of[streams[places]]
+        program = Weave(bench.lanes[lanes[0] if len(lanes) else 0])
+
+        def order_after(at: Places, later: Places, earlier: Places) -> None:
+            markers = self._markers[earlier[at]]
+            program.driver_at(at, "cuEventRecord", markers, self._handles[earlier[at]])
+            program.driver_at(at, "cuStreamWaitEvent", self._handles[later[at]], markers, 0)
+
+        def wait(at: Places) -> None:
+            program.driver_at(at, "cuStreamSynchronize", self._handles[streams[at]])
+
+        contexts = np.array([lane.gpu.context if lane.gpu else 0 for lane in bench.lanes], "u8")
+        moves = 1 + np.flatnonzero(np.diff(contexts[lanes]))
+        program.driver_at(places[moves], "cuCtxSetCurrent", contexts[lanes[moves]])
+
+        frees = places[events["frees"][places]]
+        crossing = frees[streams[frees] != homes[frees]]
+        if with_data or order is FreeOrder.ANY_STREAM:
+            order_after(crossing, streams, homes)
+        if with_data:
+            self._add_data(program, frees, checks=True)
+        if order is FreeOrder.ALLOCATING_STREAM:
+            order_after(crossing, homes, streams)
+        elif not order.stream_ordered:
+            wait(frees if with_data else crossing)
+
+        given = homes if order is FreeOrder.ALLOCATING_STREAM else streams
+        for lane, blocks in enumerate(self._blocks):
+            at = places[lanes == lane]
+            handles = self._handles[given[at]]
+            program.calls_at(at, blocks, events["block"][at], events["frees"][at], handles)
+        if with_data:
+            self._add_data(program, places[~events["frees"][places]], checks=False)
+        wait(places[self._pauses[places]])
+        return program.woven().wait(*(self._streams[i] for i in np.unique(streams[places])))
+
+    def _add_data(self, program: Weave, places: Places, checks: bool) -> None:
+        """Fills or checks the block of each of these events, on the event's stream."""
+        for index, (lane, blocks) in enumerate(zip(self._bench.lanes, self._blocks, strict=True)):
+            at = places[self._lane_of[self._stream_of[places]] == index]
+            which = self._events["block"][at].astype(np.int64)
+            sizes = self._trace.sizes[which]
+            span = (blocks.cells + 8 * which, sizes, self._firsts[which])
+            if blocks.memory.for_kernels:
+                kernel = lane.kernels["check" if checks else "fill"]
+                streams, tally = self._handles[self._stream_of[at]], [lane.scratch] * checks
+                program.launch_at(at, kernel, streams, sizes // WORD, *span, *tally)
+            else:
+                function = loop.HOST_CHECK if checks else loop.HOST_FILL
+                program.host_at(at, function, *span, self._wrong_on_host.ctypes.data)
+
+    @cached_property
+    def _firsts(self) -> NDArray[np.int64]:
+        """Where in the pattern each block's contents start."""
+        return new_seed() + np.cumsum(self._trace.sizes // WORD + 1)
+
+
+def check_reuse_across_streams(bench: Bench, sizes: NDArray[np.int64]) -> None:
+    """Frees blocks on a stream that has yet to read them, and writes to new ones on another.
+
+    A trace alone would seldom catch a backend that hands them over too early, because its kernels
+    are done before the next call. Here a long kernel holds the first stream back.
+    """
+    lane = bench.lane
+    slow, quick = lane.streams(2)
+    with bench.scope():
+        allocator = bench.start(workload_bytes=2 * slab_bytes(sizes))
+        old, new = bench.blocks(allocator, sizes), bench.blocks(allocator, sizes)
+        seeds = {old: new_seed(), new: new_seed()}
+        program, tally = Program(lane), Tally(lane)
+
+        def launch(kernel: str, blocks: Blocks, stream: Stream, *more: int) -> None:
+            for index, nbytes in enumerate(sizes.tolist()):
+                span = (blocks[index], nbytes, seeds[blocks] + index)
+                program.launch(kernel, stream, nbytes // WORD, *span, *more)
+
+        program.allocate(old, slow)
+        launch("fill", old, slow)
+        program.wait(slow).launch("spin", slow, 1, _PROBE_DELAY_NS)
+        launch("check", old, slow, tally.address)
+        program.free(old, slow).allocate(new, quick)
+        launch("fill", new, quick)
+        program.wait(quick, slow)
+        launch("check", new, quick, tally.address)
+        program.free(new, quick).wait(quick).run()
+        tally.check("blocks that were freed on a busy stream while another stream allocated")
+
+
+def _closed(trace: Trace) -> NDArray[np.void]:
+    """The trace's events, and then a free, where it was allocated, for each block left live."""
+    events = trace.events
+    left = np.bincount(events["block"], minlength=len(trace.sizes)) == 1
+    frees = events[~events["frees"]][left]
+    frees["frees"] = True
+    return np.concatenate([events, frees])
+
+
+def _concurrent_threads(
+    threads: NDArray[np.uint16], streams: Places, homes: Places
+) -> list[Places]:
+    """The places of each thread's events, or all as one thread's if the threads share anything."""
+    owners = np.zeros(streams.max() + 1, threads.dtype)
+    owners[streams] = threads
+    if (owners[streams] != threads).any() or (owners[homes] != threads).any():
+        return [np.arange(len(threads))]
+    return [np.flatnonzero(threads == thread) for thread in np.unique(owners)]
