@@ -151,10 +151,21 @@ def on_standin(tmp_path):
     return call
 
 
+def compiled_plugin(name, folder):
+    library, source = folder / f"{name}.so", Path(__file__).with_name(f"{name}.cpp")
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
+    return f"plugin:path={library}"
+
+
 @pytest.fixture(scope="session")
 def plugin(tmp_path_factory):
     """The spec of a well-behaved `plugin`."""
-    library = tmp_path_factory.mktemp("plugin") / "plugin.so"
-    source = Path(__file__).with_name("plugin.cpp")
-    subprocess.run(["c++", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
-    return f"plugin:path={library}"
+    return compiled_plugin("plugin", tmp_path_factory.mktemp("plugin"))
+
+
+@pytest.fixture(scope="session")
+def caches(tmp_path_factory):
+    """The specs of the plugins in caches.cpp: `sound`, `hasty` and `overlapping`."""
+    spec = compiled_plugin("caches", tmp_path_factory.mktemp("caches"))
+    prefixes = {"sound": "", "hasty": "hasty_", "overlapping": "overlapping_"}
+    return {name: f"{spec},alloc={p}take,free={p}keep" for name, p in prefixes.items()}

@@ -1,0 +1,136 @@
+from typing import NamedTuple
+
+import numpy as np
+
+from allocators import FreeOrder, Memory, Unsupported
+from allocators.settings import one_of, positive_size, whole
+from allocators.sizes import KiB, MiB
+from allocbench.measure.bench import Bench
+from allocbench.measure.playback import Playback
+from allocbench.measure.program import Program
+from allocbench.measure.suite import (
+    HEADLINE_SECONDS,
+    MAIN_STRATEGIES,
+    MEMORY_METRICS,
+    SECONDS,
+    Case,
+    Footprint,
+    Setup,
+    Suite,
+)
+from allocbench.measure.timing import Figures, repeats, warm_k
+from allocbench.store.run import Metric, Role
+from allocbench.traces import Trace, generators
+from allocbench.workflows.tracking import tracked
+
+
+class Pattern(NamedTuple):
+    allocations: int
+    smallest_bytes: int
+    largest_bytes: int
+    live_bytes: int = 256 * MiB
+    uniform: bool = True
+    """Otherwise there are as many sizes in each doubling."""
+    streams: int = 1
+    threads: int = 1
+    """Each has its own stream, and its share of the allocations and of the live bytes."""
+    burst: int = 0
+    """If set, this many blocks are allocated and freed, and then the program synchronises."""
+
+
+PATTERNS = {
+    "small": Pattern(100, 256, 64 * KiB, uniform=False),
+    "large": Pattern(100, MiB, 32 * MiB, uniform=False),
+    "rmm": Pattern(1000, 1, MiB),
+    "streams": Pattern(1000, 1, MiB, streams=4),
+    "threads": Pattern(1000, 1, MiB, threads=8),
+    "bursts": Pattern(32, 64 * KiB, MiB, burst=4),
+}
+HEADLINE_PATTERNS = ("rmm", "bursts")
+SHORT_PATTERNS = ("small", "bursts")
+
+
+def pattern_for(setup: Setup, case: Case) -> Pattern:
+    changes = {key: value for key, value in setup.settings.items() if key != "pattern"}
+    return PATTERNS[case["pattern"]]._replace(**changes)
+
+
+def generate(pattern: Pattern) -> Trace:
+    draw = generators.uniform_sizes if pattern.uniform else generators.log_uniform_sizes
+    smallest = min(pattern.smallest_bytes, pattern.largest_bytes)
+    sizes = draw(1, pattern.allocations, smallest, pattern.largest_bytes)
+    if pattern.burst:
+        return generators.bursts(sizes, pattern.burst)
+    cap = pattern.live_bytes // pattern.threads
+    shares = enumerate(np.array_split(sizes, pattern.threads), 2)
+    trace = generators.on_threads([generators.random_allocations(*share, cap) for share in shares])
+    return generators.across_streams(0, trace, pattern.streams) if pattern.streams > 1 else trace
+
+
+def largest_size(text: str) -> int:
+    if (nbytes := positive_size(text)) < 8:
+        raise ValueError("the size must be at least 8 bytes")
+    return nbytes
+
+
+@tracked
+class Churn(Suite):
+    """What does a call cost when blocks are allocated and freed at random, and how much memory is
+    held beyond what was asked for?
+
+    Every call is drawn before timing, and the allocator has seen the calls before. A small block
+    stays live meanwhile, as something does in most programs, except between bursts.
+    """
+
+    version = "1"
+    metrics = {
+        "per_call": HEADLINE_SECONDS,
+        "call_p99": SECONDS,
+        **MEMORY_METRICS,
+        "peak_over_requested": Metric("ratio", Role.CONTEXT),
+    }
+    ranked_by = ("per_call",)
+    columns = ("call_p99", "peak_bytes", "peak_over_requested")
+    standard = (*MAIN_STRATEGIES, "rmm-binning")
+    parsers = {
+        "pattern": one_of(*PATTERNS),
+        "allocations": whole(8, 10_000_000),
+        "largest_bytes": largest_size,
+        "live_bytes": positive_size,
+    }
+    least_lanes = 0
+
+    def cases(self, setup: Setup) -> list[Case]:
+        if setup.traits.free_order is FreeOrder.TOGETHER:
+            raise Unsupported("it can't free one block at a time")
+        return [
+            Case({"pattern": name}, headline=name in HEADLINE_PATTERNS)
+            for name in PATTERNS
+            if setup.settings.get("pattern", name) == name
+        ]
+
+    def footprint(self, setup: Setup, case: Case) -> Footprint:
+        return Footprint.of(generate(pattern_for(setup, case)).peak_bytes, setup.traits.memory)
+
+    def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
+        pattern, traits, lane = pattern_for(bench.setup, case), bench.traits, bench.lane
+        pins = traits.memory in (Memory.MAPPED, Memory.PINNED) and not traits.caches
+        if pins and case["pattern"] not in SHORT_PATTERNS and not bench.setup.settings:
+            raise Unsupported("pinning on every call takes seconds; ask with -s churn:pattern=NAME")
+        if pattern.streams > 1 and not lane.gpu:
+            raise Unsupported("streams need a GPU")
+
+        trace = generate(pattern)
+        idle = np.flatnonzero(trace.live_bytes(0) == 0)
+        playback = Playback(bench, trace, pauses=idle[:-1] if pattern.burst else ())
+        playback.start(figures)
+        if not pattern.burst:
+            resident = bench.blocks(playback.allocators[0], 4 * KiB)
+            Program(lane).allocate(resident, lane.stream).wait(lane.stream).run()
+        playback.verify()
+
+        k = warm_k(traits)
+        for _ in repeats(0.02):
+            figures.time("per_call", k, lambda: playback.run() / playback.calls)
+            figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
+        figures.notes["calls"] = 1
