@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocbench.measure.bench import Bench
-from allocbench.measure.model import Model, Staging, slab_bytes
+from allocbench.measure.model import Model, Staging, copy_k, slab_bytes
 from allocbench.measure.suite import (
     BYTES,
     HEADLINE_SECONDS,
@@ -63,7 +63,6 @@ class HotLoad(Suite):
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
         sizes, staging = tensors(bench.setup), Staging(bench)
         k = warm_k(bench.traits)
-        copy_k = SYSTEM if bench.traits.memory.on_host or not bench.traits.caches else GPU_BOUND
 
         with bench.scope():
             meter = bench.meter()
@@ -86,7 +85,7 @@ class HotLoad(Suite):
                 figures.time("warm_load", k, model.load.run)
                 model.check_disjoint()
                 figures.time("unload", k, model.unload.run)
-            model.measure_load_with_weights(figures, "warm_load_copy", copy_k)
+            model.measure_load_with_weights(figures, "warm_load_copy", copy_k(bench.traits))
             model.unload.run()
 
         model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)

@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from allocators import Allocator, Memory
+from allocators import Allocator, Memory, Traits
 from allocators.sizes import MiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.program import Program
-from allocbench.measure.timing import Figures
+from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures
 from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
 
 _ALIGNMENT = 256
@@ -18,6 +18,11 @@ _ALIGNMENT = 256
 def slab_bytes(sizes: NDArray[np.int64]) -> int:
     """What the tensors take when packed end to end."""
     return int((-(-sizes // _ALIGNMENT)).sum()) * _ALIGNMENT
+
+
+def copy_k(traits: Traits) -> float:
+    """For a warm load that copies the weights in."""
+    return SYSTEM if traits.memory.on_host or not traits.caches else GPU_BOUND
 
 
 class Staging:
