@@ -1,0 +1,99 @@
+"""The ways in which bytes get from one lane's memory to another's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import permutations
+
+from allocbench.measure.bench import Bench
+from allocbench.measure.lane import Lane, Stream
+from allocbench.measure.program import Program
+from allocbench.measure.verify import WORD
+
+
+class Route(StrEnum):
+    DIRECT = "direct"
+    """`cudaMemcpyAsync`."""
+    PEER_API = "peer-api"
+    """`cudaMemcpyPeerAsync`."""
+    STAGED = "staged"
+    """Kernels fill and empty a `cudaMalloc` buffer on each side, and only those are copied."""
+    HOST = "host"
+    """D2H into pinned memory, then H2D."""
+    KERNEL = "kernel"
+    """A kernel of the sender writes to the target, which must be open to it."""
+
+
+def enable_peer_access(lanes: Iterable[Lane]) -> None:
+    """Between all the devices that allow it."""
+    devices = {lane.device.index: lane.device for lane in lanes}
+    for device, peer in permutations(devices.values(), 2):
+        if device.can_access(peer):
+            device.enable_access(peer)
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A route from one lane to another. It has two halves, each on the stream of its own lane."""
+
+    route: Route
+    sender: Lane
+    receiver: Lane
+    outbox: int = 0
+    inbox: int = 0
+
+    @classmethod
+    def open(cls, bench: Bench, route: Route, sender: Lane, receiver: Lane, nbytes: int) -> Passage:
+        """With the buffers that the route needs for that many bytes."""
+        outbox = inbox = 0
+        if route is Route.HOST:
+            outbox = inbox = bench.buffer("pinned", nbytes, sender, "outbox")
+        elif route is Route.STAGED:
+            outbox = bench.buffer("cuda-malloc", nbytes, sender, "outbox")
+            inbox = bench.buffer("cuda-malloc", nbytes, receiver, "inbox")
+        return cls(route, sender, receiver, outbox, inbox)
+
+    def depart(self, program: Program, target: int, source: int, nbytes: int) -> None:
+        stream = self.sender.stream
+        match self.route:
+            case Route.DIRECT:
+                program.copy(target, source, nbytes, stream)
+            case Route.PEER_API:
+                self._copy_to_peer(program, target, source, nbytes)
+            case Route.STAGED:
+                _copy_by_kernel(program, self.outbox, source, nbytes, stream)
+                self._copy_to_peer(program, self.inbox, self.outbox, nbytes)
+            case Route.HOST:
+                program.copy(self.outbox, source, nbytes, stream)
+            case Route.KERNEL:
+                _copy_by_kernel(program, target, source, nbytes, stream)
+
+    def arrive(self, program: Program, target: int, nbytes: int) -> None:
+        """The receiver's stream must have been ordered after the departure."""
+        if self.route is Route.STAGED:
+            _copy_by_kernel(program, target, self.inbox, nbytes, self.receiver.stream)
+        elif self.route is Route.HOST:
+            program.copy(target, self.inbox, nbytes, self.receiver.stream)
+
+    def send(self, target: int, source: int, nbytes: int) -> float:
+        """Both halves. Returns the seconds between two events on the sender's stream."""
+        there, here = self.receiver.stream, self.sender.stream
+        with Program(self.sender).timed_on(here) as program:
+            self.depart(program, target, source, nbytes)
+            if self.inbox:
+                self.arrive(program.after(there, here), target, nbytes)
+                program.after(here, there)
+        return program.run()
+
+    def _copy_to_peer(self, program: Program, target: int, source: int, nbytes: int) -> None:
+        ends = (target, self.receiver.device.context, source, self.sender.device.context)
+        program.enqueue("cuMemcpyPeerAsync", self.sender.stream, *ends, nbytes)
+
+
+def _copy_by_kernel(
+    program: Program, target: int, source: int, nbytes: int, stream: Stream
+) -> None:
+    words = nbytes // WORD
+    program.launch("transform", stream, words, target, source, words, 0, 0)
