@@ -32,7 +32,7 @@ _USUAL = {
     "kernels, so unloading a model from cudaMalloc memory is slow on a busy GPU.",
     ("default-pool.starts-open-to-peers", "closed"): "Pool memory is closed to peers until "
     "cudaMemPoolSetAccess opens it; cudaDeviceEnablePeerAccess does not.",
-    ("copy-into-kernel-heap", "cuMemcpyAsync"): "Memory from malloc in a kernel can't be a copy's "
+    ("copy-into-kernel-heap", "cuMemcpy"): "Memory from malloc in a kernel can't be a copy's "
     "target, so a kernel must fill it.",
 }
 

@@ -145,7 +145,10 @@ def _copies_into_heap(rig: Rig) -> None:
     rig.launch("malloc_each", rig.lane, rig.cell_address, 1)
     if not (target := rig.cell.value):
         raise NotApplicable("malloc in a kernel gave no memory")
-    rig.send(Passage(Route.DIRECT, rig.lane, rig.lane), target, rig.block("cuda-malloc"))
+    seed = rig.fill(source := rig.block("cuda-malloc"), rig.lane)
+    # With no direction given, a driver could take an address that it doesn't know for the host's.
+    rig.lane.device.call("cuMemcpyDtoDAsync", target, source, _BYTES, rig.lane.stream.handle)
+    rig.check(target, rig.lane, seed)
 
 
 def _copies_pool_memory(kind: str, peers: bool, rig: Rig) -> None:
