@@ -9,7 +9,7 @@ from statistics import geometric_mean, median
 
 from allocators import Memory
 from allocbench.analysis.statistics import ratio_interval
-from allocbench.store.run import Row, Run, Status
+from allocbench.store.run import Row, Run, Status, case_label
 
 BASELINE = "cuda-malloc"
 TIE_MARGIN = 0.05
@@ -33,7 +33,7 @@ class Standing:
     score: float
     """The ranked metric, as it would be at the run's usual CPU speed."""
     ratio: float | None
-    """To the baseline's score."""
+    """To the baseline's score; to that of its first case, where it has several in the ranking."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ def rankings(run: Run) -> list[Ranking]:
             metric = next((name for name in run.suites[row.suite].ranked_by if name in found), None)
             if metric:
                 host_only = row.memory in (Memory.PINNED, Memory.PAGEABLE)
-                groups.setdefault((row.suite, row.case, metric, host_only), []).append(row)
+                across = run.suites[row.suite].ranked_across
+                case = case_label({k: v for k, v in row.params.items() if k not in across})
+                groups.setdefault((row.suite, case, metric, host_only), []).append(row)
     reference = usual_reference(run.rows)
     return [
         Ranking(suite, case, metric, rows[0].headline, host_only, rank(rows, metric, reference))
@@ -78,8 +80,8 @@ def rank(rows: list[Row], metric: str, reference: float) -> list[Standing]:
     scored = [
         (row, [max(value.at(reference), _FLOOR) for value in row.values()[metric]]) for row in rows
     ]
-    scored.sort(key=lambda entry: geometric_mean(entry[1]))
     baseline = next((geometric_mean(s) for row, s in scored if row.allocator == BASELINE), None)
+    scored.sort(key=lambda entry: geometric_mean(entry[1]))
     standings: list[Standing] = []
     leader = 0
     for position, (row, scores) in enumerate(scored):

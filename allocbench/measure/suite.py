@@ -91,6 +91,7 @@ class Suite(ABC):
     """Raise it when the work changes, so that old and new figures aren't compared."""
     metrics: ClassVar[Mapping[str, Metric]]
     ranked_by: ClassVar[tuple[str, ...]]
+    ranked_across: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[str, ...]]
     """The metrics that the terminal shows beside the ranked one."""
     standard: ClassVar[tuple[str, ...]] = MAIN_STRATEGIES
@@ -123,7 +124,7 @@ class Suite(ABC):
     @property
     def info(self) -> SuiteInfo:
         question = " ".join(str(inspect.getdoc(self)).partition("\n\n")[0].split())
-        return SuiteInfo(question, self.metrics, self.ranked_by, self.columns)
+        return SuiteInfo(question, self.metrics, self.ranked_by, self.columns, self.ranked_across)
 
 
 @cache

@@ -54,7 +54,7 @@ def _print_table(info: SuiteInfo, metric: str, group: list[Ranking], common: Par
     columns = [name for name in info.columns if name in present and name != metric]
     lines = [
         [
-            _case(ranking, group, common) if position == 0 else "",
+            _case(info, ranking, group, common) if position == 0 else "",
             *_cells(info, metric, columns, standing),
         ]
         for ranking in group
@@ -71,9 +71,10 @@ def _print_table(info: SuiteInfo, metric: str, group: list[Ranking], common: Par
     console().print(made)
 
 
-def _case(ranking: Ranking, group: list[Ranking], common: Params) -> str:
+def _case(info: SuiteInfo, ranking: Ranking, group: list[Ranking], common: Params) -> str:
     params = ranking.standings[0].row.params
-    label = case_label({key: value for key, value in params.items() if key not in common})
+    elsewhere = {*common, *info.ranked_across}
+    label = case_label({key: value for key, value in params.items() if key not in elsewhere})
     apart = ranking.host_only and any(o.case == ranking.case and not o.host_only for o in group)
     return f"{label} host only".strip() if apart else label
 
@@ -99,7 +100,9 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
     notes += [str(row.notes.get(key, "")) for key in ("remark", "memory")]
     return [
         str(standing.place),
-        row.allocator,
+        ", ".join(
+            [row.allocator, *(str(v) for k, v in row.params.items() if k in info.ranked_across)]
+        ),
         cell(metric),
         units.interval(*estimates[metric], info.metrics[metric].unit),
         f"{units.digits(standing.ratio)}×" if standing.ratio else "",

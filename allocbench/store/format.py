@@ -73,6 +73,7 @@ def decode_plan(facts: Facts, record: dict[str, Any]) -> Run:
             },
             tuple(info["ranked_by"]),
             tuple(info["columns"]),
+            tuple(info.get("ranked_across", ())),
         )
         for name, info in record["suites"].items()
     }

@@ -65,6 +65,8 @@ class SuiteInfo:
     ranked_by: tuple[str, ...]
     """A case is ranked by the first of these that it has."""
     columns: tuple[str, ...]
+    ranked_across: tuple[str, ...] = ()
+    """Parameters that are the user's to choose, as the allocator is, so one ranking spans them."""
 
 
 @dataclass
