@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import permutations
 
+import numpy as np
+
 from allocbench.measure.bench import Bench
+from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane, Stream
+from allocbench.measure.model import slab_bytes
 from allocbench.measure.program import Program
-from allocbench.measure.verify import WORD
+from allocbench.measure.verify import WORD, check_disjoint
+
+THROUGH_HOST = "no peer access: went through the host"
 
 
 class Route(StrEnum):
@@ -32,6 +38,18 @@ def enable_peer_access(lanes: Iterable[Lane]) -> None:
     for device, peer in permutations(devices.values(), 2):
         if device.can_access(peer):
             device.enable_access(peer)
+
+
+def lane_blocks(bench: Bench, sizes: list[int]) -> list[Blocks]:
+    """Blocks of these sizes for each lane, from the allocator under test, ready on any stream."""
+    sharing = max(map(bench.setup.devices.count, bench.setup.devices))
+    allocators = bench.start_on_all(sharing * slab_bytes(np.array(sizes)))
+    found = [bench.blocks(allocator, sizes) for allocator in allocators]
+    for lane, blocks in zip(bench.lanes, found, strict=True):
+        with lane.nearby():
+            Program(lane).allocate(blocks, lane.stream).wait(lane.stream).run()
+    check_disjoint(*found)
+    return found
 
 
 @dataclass(frozen=True)
