@@ -14,7 +14,7 @@ from typing import Any
 
 from allocators.sizes import MiB, format_size
 from allocbench.errors import Refusal
-from allocbench.measure import exclusive, memory, nvml, survey, system
+from allocbench.measure import exclusive, memory, nvml, probes, survey, system
 from allocbench.measure.forks import LIBRARY, Forks, Task
 from allocbench.measure.survey import Gpu, Library
 from allocbench.measure.timing import REFERENCE_VERSION
@@ -24,6 +24,7 @@ from allocbench.store.run import SAME_DEVICE
 SYSTEM_DRIVER = "system"
 NO_PEER_ACCESS = "none"
 LINK_KINDS = ("nvlink", "pcie", "cross-numa", "peer", NO_PEER_ACCESS)
+_PROBE_SECONDS = 20
 _MEMORY_DRIFT = 64 * MiB  # less than any context takes
 
 
@@ -131,6 +132,10 @@ class Host:
         task = partial(survey.compile_all, sorted(wanted))
         cpus = {index: system.cpus_near(gpu.pci_address) for index, gpu in self.gpus.items()}
         return Site(cpus, _ask(self.drivers[0].forks, task, 120) if wanted else {})
+
+    def probe(self, driver: Driver, site: Site) -> dict[str, dict[str, str]]:
+        seconds = min(self._patience, _PROBE_SECONDS)
+        return probes.run_probes(driver.forks, self.devices, site, seconds) if self.devices else {}
 
     @cached_property
     def links(self) -> dict[tuple[int, int], str]:

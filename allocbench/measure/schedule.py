@@ -10,7 +10,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from allocbench.measure import worker
+from allocbench.measure import probes, worker
 from allocbench.measure.host import Driver, Host
 from allocbench.measure.suite import suites
 from allocbench.measure.worker import Job, Started
@@ -43,7 +43,7 @@ class Schedule:
         for driver in host.drivers:
             for job in jobs:
                 driver.forks.prepare(job.setup.traits)
-        modules = {"core", *(name for job in jobs for name in suites()[job.suite].kernels)}
+        modules = {*probes.KERNELS, *(name for job in jobs for name in suites()[job.suite].kernels)}
         self.site = host.site(modules)
         for driver in host.drivers:
             driver.forks.settle()
@@ -77,9 +77,6 @@ class Schedule:
     def with_their_jobs(self, rows: set[int]) -> set[int]:
         """Those rows, and all that share a process with one of them."""
         return {row for job in self._jobs if rows & job.cases.keys() for row in job.cases}
-
-    def probe(self, driver: Driver) -> dict[str, dict[str, str]]:
-        return {}
 
     def _time_for(self, queue: list[tuple[int, Side, Job]]) -> float | None:
         if not self._seconds:

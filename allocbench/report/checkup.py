@@ -26,4 +26,8 @@ def document(found: dict[str, Any]) -> Document:
             for name, each in found[f"{kind}s"].items()
         ]
         parts += [Heading(f"{kind.capitalize()}s"), Table([kind, "can run", "why not"], lines)]
+    if found["probes"]:
+        lines = [[name, each["result"], each["detail"]] for name, each in found["probes"].items()]
+        parts += [Heading("The driver's behaviour"), Table(["probe", "holds", "detail"], lines)]
+        parts += found["diagnosis"]
     return [*parts, Heading("Sources of noise"), *(found["noise"] or ["None found."])]

@@ -8,7 +8,8 @@ from typing import Any
 
 import allocators
 from allocators import Memory, Spec, SpecError, Unsupported
-from allocbench.measure import noise, nvml, survey
+from allocbench.analysis.diagnosis import diagnose
+from allocbench.measure import noise, nvml, probes, survey
 from allocbench.measure.exclusive import Busy
 from allocbench.measure.host import Host
 from allocbench.measure.plan import NO_DRIVER, why_not_here
@@ -26,6 +27,7 @@ def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
             busy = stack.enter_context(host.claim(allow_busy=True))
         except Busy as error:
             busy = locked = str(error)
+        answers = {} if locked else host.probe(host.drivers[0], host.site(probes.KERNELS))
         return {
             "host": {
                 "gpu": host.gpus[host.devices[0]].name if library else None,
@@ -37,7 +39,8 @@ def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
             "suites": {
                 name: _answer(why_not_here(suite, host.devices)) for name, suite in suites().items()
             },
-            "probes": {},
+            "probes": answers,
+            "diagnosis": diagnose(answers),
             "noise": [*filter(None, [busy]), *noise.sources(host)],
         }
 

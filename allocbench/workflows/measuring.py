@@ -80,7 +80,7 @@ def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
             file.drop_torn_line()
         made = list(unfinished)
         for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
-            run.probes = schedule.probe(driver)
+            run.probes = host.probe(driver, schedule.site)
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
             made.append(RunFile.create(occasion.results, run))
