@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -25,6 +26,13 @@ def pytest_runtest_setup(item):
         pytest.skip("no NVIDIA driver is installed")
     if item.get_closest_marker("no_driver") and HAS_DRIVER:
         pytest.skip("an NVIDIA driver is installed")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
 
 
 class Cli:

@@ -1,0 +1,48 @@
+# make run [ARGS="--profile standard"]    measure
+# make test                               lint, and run every test that this host can
+#
+# Each sets up .venv first. The CUDA extra is chosen from the driver once, and kept in .venv/extra.
+
+PYTHON ?= python3
+BUILD_INPUTS := pyproject.toml setup.py \
+	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: run test lint clean
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+run: .venv/installed
+	.venv/bin/allocbench run $(ARGS)
+
+test: lint .venv-other/installed
+	.venv/bin/pytest -q -m gpu
+	.venv-other/bin/pytest -q -m "not gpu" tests/test_contract.py
+	.venv/bin/pytest -q -m "not gpu" -n auto --maxprocesses 4
+
+lint: .venv/tools-installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/extra:
+	$(PYTHON) -m venv .venv
+	$(PYTHON) scripts/choose_extra.py > $@
+
+.venv/installed: .venv/extra $(BUILD_INPUTS)
+	.venv/bin/pip install -q -e ".[$$(cat .venv/extra)]"
+	touch $@
+
+.venv/tools-installed: .venv/extra $(BUILD_INPUTS)
+	.venv/bin/pip install -q -e ".[$$(cat .venv/extra),test,lint]"
+	touch .venv/installed $@
+
+# The contract tests also run under the extra that this host didn't choose.
+.venv-other/installed: .venv/extra $(BUILD_INPUTS)
+	$(PYTHON) -m venv .venv-other
+	.venv-other/bin/pip install -q -e ".[$$(grep -q cu12 .venv/extra && echo cu13 || echo cu12),test]"
+	touch $@
+
+clean:
+	rm -rf .venv .venv-other .asv build *.egg-info
+	find allocators allocbench -name '*.so' -delete
