@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -60,7 +61,7 @@ def check_writable(results: Path) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, whenever this is stopped."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")  # hosts share pids
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -71,6 +72,11 @@ def write_whole(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def ignore_shared_files(results: Path) -> None:
+    if not (results / ".gitignore").exists():
+        write_whole(results / ".gitignore", _SHARED_FILES)
 
 
 @contextmanager
@@ -138,8 +144,7 @@ class RunFile:
         path = results / check_host_name(run.facts.host) / name
         records = (format.encode_facts(run.facts), format.encode_plan(run))
         write_whole(path, b"".join(map(format.to_line, records)))
-        if not (results / ".gitignore").exists():
-            write_whole(results / ".gitignore", _SHARED_FILES)
+        ignore_shared_files(results)
         return cls(path)
 
     def drop_torn_line(self) -> None:
