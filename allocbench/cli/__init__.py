@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from allocbench.cli import measuring, reading
+from allocbench.cli import measuring, nightly, reading
 from allocbench.errors import EXPECTED, Exit
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for command in (
     reading.inspect,
     reading.compare,
     reading.accept,
-    measuring.nightly,
+    nightly.nightly,
 ):
     app.command()(command)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from allocbench.measure.request import Request
 
 
-def _request(context: typer.Context, usual_profile: str) -> Request:
+def parse_request(context: typer.Context, usual_profile: str) -> Request:
     """From the options that `run` and `nightly` share."""
     from allocbench.measure.request import Request
 
@@ -65,7 +64,7 @@ def run(
     occasion = Occasion(results, host or default_host_name(), allow_busy, resume=resume)
     if resume and not resuming.unfinished(results, occasion.host):
         raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
-    finished = running.run(_request(context, "quick"), occasion, rule)
+    finished = running.run(parse_request(context, "quick"), occasion, rule)
     for file in finished.files:
         run_tables.print_run(file.run)
         terminal.say()
@@ -73,53 +72,6 @@ def run(
         document.show(comparisons.document(comparison))
         terminal.say()
     raise typer.Exit(finished.exit_code)
-
-
-def nightly(
-    context: typer.Context,
-    profile: options.Profile = None,
-    suites: options.Suites = None,
-    allocators: options.Allocators = None,
-    extra: options.With = None,
-    workload: options.Workload = None,
-    devices: options.Devices = None,
-    drivers: options.Drivers = None,
-    rounds: options.Rounds = None,
-    timeout: options.Timeout = None,
-    resume: options.Resume = False,
-    host: options.HostName = None,
-    allow_busy: options.AllowBusy = False,
-    margin: options.Margin = "5%",
-    limit: options.Limit = "20%",
-    system_limit: options.SystemLimit = "50%",
-    results: options.Results = DEFAULT_RESULTS,
-    wait: Annotated[
-        str, Option("--wait", metavar="TIME", help="How long to wait for a busy GPU.")
-    ] = "30m",
-    textfile: Annotated[
-        Path | None, Option("--textfile", metavar="FILE", help="Where Prometheus looks.")
-    ] = None,
-    keep_days: Annotated[
-        int | None,
-        Option("--keep-days", metavar="N", min=0, max=36500, help="Delete this host's older runs."),
-    ] = None,
-) -> None:
-    """The unattended job: run the standard profile, and compare with the host's baseline."""
-    from allocbench.report import document, terminal
-    from allocbench.workflows import upkeep
-    from allocbench.workflows.measuring import Occasion, default_host_name
-    from allocbench.workflows.nightly import nightly as one_night
-    from allocbench.workflows.stored import open_history
-
-    request, rule = _request(context, "standard"), options.parse_rule(margin, limit, system_limit)
-    seconds = options.parse_duration(wait, "--wait")
-    occasion = Occasion(results, host or default_host_name(), allow_busy, seconds, True, resume)
-    night, summary = one_night(request, occasion, rule, textfile)
-    document.show(summary)
-    if keep_days is not None:
-        deleted = upkeep.prune(open_history(results), occasion.host, keep_days)
-        terminal.tell(f"Deleted {deleted} runs that were older than {keep_days} days.")
-    raise typer.Exit(night.exit_code)
 
 
 def doctor(

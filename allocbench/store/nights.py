@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from allocbench.errors import Exit
 from allocbench.store import format
 from allocbench.store.files import write_whole
 
 FILE_NAME = "latest.night"
+FIRST_NIGHT, NOT_RUN = "first night", "not run"
+WORST_FIRST: tuple[int, ...] = (Exit.FAILED, Exit.REFUSED, Exit.INCONCLUSIVE, Exit.DONE)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,17 @@ class Night:
     regressions: int = 0
     last_success: float | None = None
     """When a night last ended with exit code 0."""
+    fleet_tag: str | None = None
+    """Which `nightly --slurm` asked for this night. Clocks differ, so `ended` can't tell."""
+
+    @classmethod
+    def not_run(cls, host: str, why: str) -> Night:
+        return cls(host, time.time(), Exit.REFUSED, NOT_RUN, why)
+
+    def after(self, previous: Night | None) -> Night:
+        """With `last_success` brought up to date."""
+        earlier = previous.last_success if previous else None
+        return replace(self, last_success=self.ended if self.exit_code == Exit.DONE else earlier)
 
     def save(self, results: Path) -> None:
         write_whole(results / self.host / FILE_NAME, format.to_line(asdict(self)))
@@ -37,3 +53,7 @@ class Night:
             return cls(**json.loads((results / host / FILE_NAME).read_bytes()))
         except (OSError, *format.MALFORMED):
             return None
+
+
+def worst_exit(nights: Iterable[Night]) -> Exit:
+    return Exit(min((night.exit_code for night in nights), key=WORST_FIRST.index))

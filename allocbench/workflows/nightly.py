@@ -9,14 +9,14 @@ from pathlib import Path
 
 from allocbench.analysis.changes import Rule
 from allocbench.analysis.verdict import Comparison, Verdict, worst
-from allocbench.errors import EXPECTED, Exit, Refusal
+from allocbench.errors import EXPECTED, Refusal
 from allocbench.measure.request import Request
 from allocbench.report import comparisons, prometheus, run_tables, units
 from allocbench.report.document import Document, Heading, markdown
 from allocbench.store import baselines
 from allocbench.store.files import check_host_name, write_whole
 from allocbench.store.history import Entry
-from allocbench.store.nights import Night
+from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.workflows import running
 from allocbench.workflows.comparing import load_side
 from allocbench.workflows.measuring import Occasion
@@ -28,7 +28,11 @@ TEXTFILE_NAME = "allocbench.prom"
 
 
 def nightly(
-    request: Request, occasion: Occasion, rule: Rule, textfile: Path | None
+    request: Request,
+    occasion: Occasion,
+    rule: Rule,
+    textfile: Path | None,
+    fleet_tag: str | None = None,
 ) -> tuple[Night, Document]:
     """A night that can't run leaves word of that too, and then raises."""
     host = check_host_name(occasion.host)
@@ -37,10 +41,11 @@ def nightly(
         finished = running.run(request, occasion, rule, load_side(baseline) if baseline else ())
         night, document = _conclude(finished, baseline)
     except EXPECTED as error:
-        night = Night(host, time.time(), Exit.REFUSED, "not run", str(error))
+        night = replace(Night.not_run(host, str(error)), fleet_tag=fleet_tag)
         with suppress(Refusal):
             _publish(night, [Heading(f"{host}: not run"), str(error)], occasion.results, textfile)
         raise
+    night = replace(night, fleet_tag=fleet_tag)
     return _publish(night, document, occasion.results, textfile), document
 
 
@@ -72,7 +77,7 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
         outcome = verdict.value
         summary = comparisons.gist(next(c for c in finished.comparisons if c.verdict is verdict))
     else:
-        outcome, summary = "first night", standing
+        outcome, summary = FIRST_NIGHT, standing
     failing = sum(change.finding.fails for c in finished.comparisons for change in c.changes)
     facts = run.facts
     about = (facts.id, facts.gpu, facts.driver_label, failing)
@@ -98,9 +103,7 @@ def _joins(comparison: Comparison, baseline: list[Entry]) -> bool:
 
 
 def _publish(night: Night, document: Document, results: Path, textfile: Path | None) -> Night:
-    previous = Night.load(results, night.host)
-    earlier = previous.last_success if previous else None
-    night = replace(night, last_success=night.ended if night.exit_code == Exit.DONE else earlier)
+    night = night.after(Night.load(results, night.host))
     night.save(results)
     write_whole(results / night.host / SUMMARY_NAME, markdown(document).encode())
     write_whole(
