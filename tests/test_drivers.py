@@ -85,6 +85,16 @@ def test_a_fleets_nights_before_and_after_a_driver_change(cli):
     assert baseline("slow") == ["580.1"] * 2
 
 
+def test_a_night_that_cannot_resume_starts_afresh(cli):
+    options = ["nightly", "--host", "h", "--rounds", 1, "--resume", *work(cli)]
+    cli(*options, *cli.driver(devices=1), "--profile", "quick")
+    (path,) = cli.results.glob("h/*.jsonl")
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:3]))
+    done = cli(*options, *cli.driver(version="590.1", devices=1))
+    assert "can't resume" in done.stderr
+    assert [entry.facts.complete for entry in History(cli.results).entries] == [False, True]
+
+
 def test_a_night_waits_for_a_busy_gpu_and_then_gives_up(cli):
     (busy := cli.folder / "busy").write_text("4242\n")
     options = ["nightly", *cli.driver(devices=1), "--host", "h", "--rounds", 1, *work(cli)]

@@ -312,6 +312,12 @@ def test_memory_is_not_reported_where_the_gpu_shares_it(cli):
     assert "shares its memory" in result["notes"]["memory"]
 
 
+def test_inspect_prints_a_files_counts(cli):
+    model = cli.model([1000, 3000])
+    assert cli.json("inspect", model)["peak_bytes"] == 4000
+    assert "2 allocations, 0 frees" in cli("inspect", model).stdout
+
+
 def test_doctor_says_what_cannot_run_and_why(cli):
     found = cli.json("doctor", *cli.driver(devices=1, no_pools=True))
     assert found["host"]["gpu"] == "Stand-in GPU"

@@ -41,7 +41,7 @@ def test_a_slowdown_fails_with_its_size():
     assert comparison.verdict is Verdict.FAIL
     assert found(comparison) == [(Finding.WORSE, *SLOW)]
     worst = comparison.changes[0]
-    assert 0.15 < worst.low < 0.2 < worst.high < 0.25
+    assert 0.17 < worst.low < worst.change < worst.high < 0.24
 
 
 def test_a_sure_change_within_the_margin_passes_until_the_margin_is_tightened():

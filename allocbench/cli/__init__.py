@@ -9,9 +9,10 @@ import typer
 from allocbench.cli import measuring, nightly, reading
 from allocbench.errors import EXPECTED, Exit
 
+_UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
+
 app = typer.Typer(
     help="Compares CUDA allocation strategies and drivers.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -31,12 +32,11 @@ for command in (
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        app(prog_name="allocbench")
-    except EXPECTED as error:
+        sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))
+    except (*EXPECTED, _UsageError) as error:
         from allocbench.report.terminal import tell
 
-        tell(f"allocbench: {error}")
-        sys.exit(Exit.REFUSED)
+        tell(f"allocbench: {getattr(error, 'format_message', error.__str__)()}")
     except Exception:
         traceback.print_exc()
-        sys.exit(Exit.REFUSED)  # Python's own 1 would read as a regression
+    sys.exit(Exit.REFUSED)  # Python's own 1 would read as a regression

@@ -53,7 +53,7 @@ class Planner:
         rows = self._plan.rows
         try:
             _check_host(suite, setup)
-            cases = suite.cases(setup)
+            memory, cases = setup.traits.memory, suite.cases(setup)
         except Unsupported as error:
             rows.append(self._row(suite, setup, Case()))
             rows[-1].skipped = str(error)
@@ -62,7 +62,7 @@ class Planner:
         for case in cases:
             rows.append(row := self._row(suite, setup, case))
             need = suite.footprint(setup, case)
-            row.memory, row.skipped = setup.traits.memory.value, self._misfit(suite, setup, need)
+            row.memory, row.skipped = memory.value, self._misfit(suite, setup, need)
             if not row.skipped:
                 runnable[len(rows) - 1] = case
                 largest = max(largest, need.device * len(setup.devices) + need.host)

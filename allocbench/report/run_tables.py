@@ -12,7 +12,10 @@ from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 
 def print_run(run: Run, everything: bool = False) -> None:
     facts = run.facts
-    say(f"{units.describe(facts)}, {facts.profile}, {facts.rounds} rounds", "bold")
+    say(
+        f"{units.describe(facts)}, {facts.profile}, {facts.rounds} round{'s' * (facts.rounds > 1)}",
+        "bold",
+    )
     for caveat in units.caveats(facts):
         say(caveat, "yellow")
     ranked, hidden = rankings(run), 0

@@ -56,6 +56,6 @@ def caveats(facts: Facts) -> list[str]:
         f"{facts.kernel_driver or 'unknown'}.": facts.user_mode_only,
         f"Disturbed: {facts.disturbed}.": facts.disturbed,
         "Incomplete: `allocbench run --resume` continues it.": not facts.complete,
-        "Indicative only: for decisions, use --profile standard.": facts.rounds < 8,
+        "Indicative only: a decision needs 8 rounds, as --profile standard has.": facts.rounds < 8,
     }
     return [text for text, applies in found.items() if applies]

@@ -19,6 +19,7 @@ from allocbench.store.run import Facts, Run, Sample
 
 RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
 SUMMARY_SUFFIX = ".summary"
+_ID_BYTES = 64  # a first line starts with the format and the run's id
 _SHARED_FILES = (
     b"# Any host may write these, so they would conflict.\n/benchmarks.json\n/fleet.md\n*.part\n"
 )
@@ -108,12 +109,18 @@ def read_run(path: Path) -> Run:
     return run
 
 
+def _first_line(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(2048).partition(b"\n")[0]
+
+
 def read_facts(path: str) -> tuple[Facts, bool]:
     """A run's facts, and whether they came from a summary that is up to date."""
     try:
-        with open(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX, "rb", buffering=0) as file:
-            record = json.loads(file.read(2048).partition(b"\n")[0])
-        if record["summarises_bytes"] == os.stat(path).st_size:
+        summary = _first_line(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX)
+        record = json.loads(summary)
+        same_run = _first_line(path)[:_ID_BYTES] == summary[:_ID_BYTES]
+        if same_run and record["summarises_bytes"] == os.stat(path).st_size:
             return format.decode_facts(record), True
     except (OSError, format.NewerFormat, *format.MALFORMED):
         pass

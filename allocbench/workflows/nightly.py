@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from allocbench.analysis.changes import Rule
@@ -13,6 +14,7 @@ from allocbench.errors import EXPECTED, Refusal
 from allocbench.measure.request import Request
 from allocbench.report import comparisons, prometheus, run_tables, units
 from allocbench.report.document import Document, Heading, markdown
+from allocbench.report.terminal import tell
 from allocbench.store import baselines
 from allocbench.store.files import check_host_name, write_whole
 from allocbench.store.history import Entry
@@ -20,6 +22,7 @@ from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.workflows import running
 from allocbench.workflows.comparing import load_side
 from allocbench.workflows.measuring import Occasion
+from allocbench.workflows.resuming import Unresumable
 from allocbench.workflows.running import Finished
 from allocbench.workflows.stored import open_history
 
@@ -38,7 +41,12 @@ def nightly(
     host = check_host_name(occasion.host)
     try:
         baseline = baselines.current(open_history(occasion.results), host)
-        finished = running.run(request, occasion, rule, load_side(baseline) if baseline else ())
+        run = partial(running.run, request, rule=rule, baseline=load_side(baseline))
+        try:
+            finished = run(occasion)
+        except Unresumable as error:  # or one stopped run would block every night after an upgrade
+            tell(str(error))
+            finished = run(replace(occasion, resume=False))
         night, document = _conclude(finished, baseline)
     except EXPECTED as error:
         night = replace(Night.not_run(host, str(error)), fleet_tag=fleet_tag)

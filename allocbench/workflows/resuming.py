@@ -13,6 +13,10 @@ from allocbench.store.history import History
 from allocbench.store.run import Run
 
 
+class Unresumable(Refusal):
+    pass
+
+
 def unfinished(results: Path, host: str) -> list[RunFile]:
     """The host's latest run that was stopped, with those that were interleaved with it."""
     entries = History(results).of_host(host)
@@ -25,7 +29,7 @@ def stored_request(run: Run, given: Request) -> Request:
     unset = asdict(Request())
     for name, value in asdict(given.anchored()).items():
         if value not in (unset[name], run.request.get(name)):
-            raise Refusal(
+            raise Unresumable(
                 f"can't resume run {run.facts.id[:8]}: it was started with "
                 f"{name} {run.request.get(name)}, not {value}"
             )
@@ -43,4 +47,6 @@ def check_unchanged(files: list[RunFile], planned: list[Run]) -> None:
         if [(r.key, r.workload) for r in stored.rows] != [(r.key, r.workload) for r in run.rows]:
             changed.append("the workload has changed")
         if changed:
-            raise Refusal(f"can't resume run {stored.facts.id[:8]}: {changed[0]}; start a new run")
+            raise Unresumable(
+                f"can't resume run {stored.facts.id[:8]}: {changed[0]}; start a new run"
+            )
