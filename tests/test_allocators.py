@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -156,3 +157,22 @@ def test_the_library_needs_nothing_of_the_harness():
         "print({m.split('.')[0] for m in sys.modules} & {'allocbench', 'numpy', 'cuda', 'rmm'})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def run_example(cli, any_driver):
+    example = Path(__file__).parents[1] / "examples" / "allocators_alone.py"
+    environment = cli.env | ({"LD_LIBRARY_PATH": any_driver[1]} if any_driver else {})
+    return subprocess.run(
+        [sys.executable, example], env=environment, capture_output=True, text=True
+    )
+
+
+def test_the_example_service_answers(cli, any_driver):
+    done = run_example(cli, any_driver)
+    assert (done.stdout, done.stderr) == ("first\nsecond\n", "")
+
+
+def test_the_example_service_falls_back_without_pools(cli):
+    done = run_example(cli, cli.driver(no_pools=True))
+    assert done.stdout == "first\nsecond\n"
+    assert "using host-caching" in done.stderr
