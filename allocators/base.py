@@ -66,6 +66,8 @@ class Traits:
     """The Python modules that it imports."""
     environment: tuple[tuple[str, str], ...] = ()
     """Variables that must be set before those modules are imported."""
+    rounding: float = 1.0
+    """The most by which it multiplies a large block's size."""
     sized_by: str | None = None
     """The setting that must cover the whole workload, where there is one."""
 

@@ -74,7 +74,7 @@ class HotLoad(Suite):
             figures.time("cold_load", SYSTEM, model.load.run)
             weights = Spans.of(bench.lane, model.blocks).fill()
             meter.read()
-            read_k = GPU_BOUND if bench.traits.memory.for_kernels else SYSTEM
+            read_k = GPU_BOUND if weights.by_kernel else SYSTEM
             figures.time("read", read_k, lambda: weights.check("the tensors"))
             model.unload.run()
             figures.memory(meter, held_bytes=meter.read().total)

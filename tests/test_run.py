@@ -119,6 +119,20 @@ def test_a_failing_backend_costs_its_own_row(cli, fault, status, reason, code):
     assert len(results[1]["metrics"]["unload"]["samples"]) == 2
 
 
+@pytest.mark.parametrize("fault", [{"crash": "cuMemFreeHost"}, {"fail": "cuMemFreeHost:700"}])
+def test_the_cases_after_a_crash_get_a_new_process(cli, fault):
+    options = ["-s", "transfers:max_bytes=4KiB", "-a", "pinned"]
+    results = cli.measure(*cli.driver(devices=1, **fault), *options, expect=1)
+    assert [result["status"] for result in results] == ["crashed", "ok", "ok", "ok"]
+
+
+def test_a_job_that_hangs_twice_is_given_up(cli):
+    options = ["-s", "pipeline:elements=9", "-a", "async-pool", "--timeout", 2]
+    results = cli.measure(*cli.driver(devices=1, hang="cuMemPoolTrimTo"), *options, expect=1)
+    assert {result["status"] for result in results} == {"timed-out"}
+    assert ["not reached" in result["reason"] for result in results] == [False] * 2 + [True] * 4
+
+
 def test_a_missing_or_broken_library_costs_its_own_row(cli, plugin):
     (cli.folder / "rmm.py").write_text("raise ImportError('not here')")
     (cli.folder / "cupy.py").write_text("import os; os.abort()")
@@ -168,7 +182,9 @@ def test_bad_input_is_refused_in_one_line_before_anything_is_measured(cli, argum
 def test_a_workload_that_does_not_fit_is_refused_with_both_figures(cli):
     line = cli.refusal("run", *cli.driver(memory=GiB), *hot_load(cli, sizes=[3 * GiB]))
     assert "needs 3 GiB of device memory, and 1 GiB is free" in line
-    options = hot_load(cli, "zero-copy", sizes=[system.memory_bytes() * 3 // 5])
+    options = hot_load(cli, "zero-copy", "cupy-pinned", sizes=[system.memory_bytes() * 3 // 5])
+    assert "more than half of the host's" in cli.refusal("run", *cli.driver(), *options)
+    options = hot_load(cli, "cupy-pinned", sizes=[system.memory_bytes() // 3])  # it rounds up
     assert "of host memory, more than half of the host's" in cli.refusal(
         "run", *cli.driver(), *options
     )

@@ -84,6 +84,12 @@ def test_bytes_are_compared_directly(factor, verdict):
     assert interleaved({"factors": {("pool", "peak_bytes"): factor}}).verdict is verdict
 
 
+def test_one_odd_process_does_not_hide_more_bytes():
+    old, new = make_run(group="g"), make_run(group="g", factors={("pool", "peak_bytes"): 1.15})
+    new.rows[1].samples[3].metrics["peak_bytes"] = Value(2 << 30)
+    assert found(compare([old], [new], Rule())) == [(Finding.WORSE, "pool", "peak_bytes")]
+
+
 @pytest.mark.parametrize(
     ("status", "rounds", "finding", "verdict"),
     [

@@ -14,7 +14,9 @@ _RUNTIME_OUT_OF_MEMORY = 2
 class CupyPinned(Allocator):
     """CuPy's pinned pool has no limit of its own, so `limit` is kept where it asks for memory."""
 
-    traits = Traits(Memory.PINNED, FreeOrder.SYNCHRONOUS, caches=True, libraries=("cupy",))
+    traits = Traits(
+        Memory.PINNED, FreeOrder.SYNCHRONOUS, caches=True, libraries=("cupy",), rounding=2
+    )
     parsers = {"limit": positive_size}
 
     def __init__(self, device: cuda.Device | None, *, limit: int = UNLIMITED) -> None:

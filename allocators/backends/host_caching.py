@@ -24,7 +24,9 @@ class HostCaching(Allocator):
 
     @classmethod
     def traits_for(cls, upstream: str = "cuda-malloc", **settings: Any) -> Traits:
-        return Traits(_UPSTREAMS[upstream].traits.memory, FreeOrder.ANY_STREAM, caches=True)
+        return Traits(
+            _UPSTREAMS[upstream].traits.memory, FreeOrder.ANY_STREAM, caches=True, rounding=1.125
+        )
 
     def __init__(
         self, device: cuda.Device | None, *, upstream: str = "cuda-malloc", limit: int = UNLIMITED

@@ -213,7 +213,7 @@ class Changes:
         for timing in self._timings:
             margin, change = self._margin(timing.k), timing.change
             pooled = shift(timing, timing.pooled)
-            first = pooled if timing.first == timing.pooled else shift(timing, timing.first)
+            first = pooled if not timing.fresh else shift(timing, timing.first)
             timing.p_values = [first.p_value(margin)]
             if timing.fresh:
                 timing.p_values.append(shift(timing, timing.fresh).p_value(margin))
@@ -249,7 +249,7 @@ def _bound(change: Change, shift: Shift, margin: float) -> None:
 
 
 def _judge_bytes(change: Change, old: list[Level], new: list[Level], margin: float) -> None:
-    """Directly: a change counts if it is clear of everything that either side's processes saw."""
+    """Directly: a change counts if it is clear of the range of either side's processes."""
     (old_low, old_high), (new_low, new_high) = (
         (
             min(level.typical.value - level.error for level in side),
@@ -267,7 +267,7 @@ def _judge_bytes(change: Change, old: list[Level], new: list[Level], margin: flo
         change.finding = Finding.BETTER
     elif change.limit is not None and growth > max(change.limit * base, BYTES_GRAIN):
         change.finding = Finding.UNBOUNDED
-    change.suspect = change.finding.blocks_a_pass
+    change.suspect = growth > max(margin * base, BYTES_GRAIN)
 
 
 def _probes(old: Run, new: Run) -> Iterator[Change]:

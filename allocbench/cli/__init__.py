@@ -1,5 +1,6 @@
 """Arguments in, exit codes out. Commands import what they need when they run, so help is quick."""
 
+import gc
 import signal
 import sys
 import traceback
@@ -30,6 +31,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(1_000_000)  # reading a history makes many objects, and no cycles
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))

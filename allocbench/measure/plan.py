@@ -85,6 +85,7 @@ class Planner:
         """A user's file that the GPU can't hold ends the run; any other misfit costs its rows."""
         free = min((self._host.free_bytes[index] for index in setup.devices), default=0)
         on_device = need.device * max(map(setup.devices.count, setup.devices), default=0)
+        on_host = need.host * (setup.traits.rounding if setup.traits.memory.on_host else 1)
         if on_device > free:
             reason = (
                 f"{suite.name} needs {format_size(on_device)} of device memory, "
@@ -92,10 +93,10 @@ class Planner:
             )
             if setup.workload:
                 raise Refusal(f"{self._request.workload} does not fit: {reason}")
-        elif need.host > (total := system.memory_bytes()) // 2:
+        elif on_host > (total := system.memory_bytes()) // 2:
             verb = "take" if setup.traits.memory is Memory.PAGEABLE else "pin"
             reason = (
-                f"{suite.name} would {verb} {format_size(need.host)} of host memory, "
+                f"{suite.name} would {verb} {format_size(on_host)} of host memory, "
                 f"more than half of the host's {format_size(total)}"
             )
         else:

@@ -11,11 +11,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from allocbench.measure import probes, worker
+from allocbench.measure.forks import Outcome
 from allocbench.measure.host import Driver, Host
 from allocbench.measure.suite import suites
 from allocbench.measure.worker import Job, Started
 from allocbench.store.files import RunFile
-from allocbench.store.run import Row, Sample, Status
+from allocbench.store.run import Row, Run, Sample, Status
 
 
 @dataclass(frozen=True)
@@ -89,16 +90,32 @@ class Schedule:
         task, began = partial(worker.measure, job, self.site), time.monotonic()
         outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
         samples = [result for result in outcome.results if isinstance(result, Sample)]
-        status = Status.TIMED_OUT if outcome.timed_out else Status.CRASHED
-        for position, row in enumerate(list(job.cases)[len(samples) :]):
-            reason = f"not reached: {outcome.failure}" if position else outcome.failure
-            samples.append(Sample(row, status, reason or "the worker ended without a result"))
+        samples += _losses(job, side.file.run, outcome, len(samples))
         side.file.add_samples(number, samples, seconds := time.monotonic() - began)
         free = next((each.free_bytes for each in outcome.results if isinstance(each, Started)), {})
         disturbed = side.file.run.facts.disturbed or self._host.disturbance(side.driver, dict(free))
         if disturbed:
             side.file.mark_disturbed(disturbed)
         return seconds
+
+
+def _losses(job: Job, run: Run, outcome: Outcome, finished: int) -> list[Sample]:
+    """A worker that dies costs the case that it was in; the later ones get a new process. They are
+    given up too if it never reached a case, or if it is the job's second to use up its deadline."""
+    rows = list(job.cases)[finished:]
+    if not rows or (finished and not outcome.failure):
+        return []
+    status = Status.TIMED_OUT if outcome.timed_out else Status.CRASHED
+    reason = outcome.failure or "the worker ended without a result"
+    hung_before = outcome.timed_out and any(
+        (row.suite, row.allocator, row.status) == (job.suite, job.setup.allocator, status)
+        for row in run.rows
+    )
+    later = rows[1:] if hung_before or not outcome.results else []
+    return [
+        Sample(rows[0], status, reason),
+        *(Sample(row, status, f"not reached: {reason}") for row in later),
+    ]
 
 
 def _lacks(row: Row, number: int, rounds: range) -> bool:

@@ -80,7 +80,7 @@ class Spans:
         return cls.at(lane, blocks.memory, blocks.pointers[live], blocks.sizes[live], firsts)
 
     def fill(self) -> Spans:
-        if self._by_kernel:
+        if self.by_kernel:
             self._launch("fill_spans")
         else:
             loop.fill(self.table)
@@ -88,7 +88,7 @@ class Spans:
 
     def check(self, what: str) -> float:
         """Raises WrongData unless every byte is right. Returns the seconds spent reading them."""
-        if self._by_kernel:
+        if self.by_kernel:
             wrong = Tally(self.lane)
             seconds = self._launch("check_spans", wrong.address)
             wrong.check(what)
@@ -98,7 +98,7 @@ class Spans:
         return (loop.now_ns() - start) / 1e9
 
     @property
-    def _by_kernel(self) -> bool:
+    def by_kernel(self) -> bool:
         if self.memory is Memory.PINNED:
             return bool(self.lane.device.attribute("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"))
         return self.memory.for_kernels

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from allocators import Memory, OutOfMemory, Unsupported, cuda
@@ -62,7 +63,9 @@ def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
         yield from (Sample(row, Status.WRONG_DATA, one_line(error)) for row in job.cases)
         return
     for row, case in job.cases.items():
-        yield _measure_case(suites()[job.suite], bench, row, case)
+        yield (sample := _measure_case(suites()[job.suite], bench, row, case))
+        if sample.status is Status.CRASHED:
+            return  # the context may be broken, so the later cases get a new process
 
 
 def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
@@ -86,11 +89,15 @@ def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
 
 
 def _warm_up(bench: Bench) -> None:
-    """The first launch and copy make the driver take memory and time, which no row should bear."""
+    """The first launch and copy, and a library's first call, take memory and time that are no
+    allocator's doing."""
     for lane in bench.lanes:
         if lane.gpu:
             spans = Spans.at(lane, Memory.DEVICE, lane.scratch + 1024, 1024, 1)
             spans.fill().check("the first kernel's output")
+            if bench.traits.libraries:
+                with suppress(Exception):  # each case reports it
+                    bench.spec.create(lane.gpu).close()
 
 
 def one_line(error: BaseException) -> str:

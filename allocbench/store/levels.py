@@ -14,7 +14,7 @@ from allocbench.store.run import Run, Sample, Value
 class Level(NamedTuple):
     typical: Value
     error: float
-    """For a time, the standard error of its logarithm; for anything else, the range."""
+    """For a time, the standard error of its logarithm; for anything else, the trimmed range."""
     freedom: int
     """The degrees of freedom of that error."""
 
@@ -22,12 +22,12 @@ class Level(NamedTuple):
 def level(values: Sequence[Value]) -> Level:
     """For times, the trimmed mean of the logarithms, with the error that Yuen's test uses."""
     count = len(values)
+    cut = max(1, count // 8) if count >= 5 else 0  # fewer would leave too little to test
     if values[0].reference == 1 or min(values).value <= 0:
-        figures = [value.value for value in values]
-        return Level(Value(median_low(figures)), max(figures) - min(figures), count - 1)
+        figures = sorted(value.value for value in values)[cut : count - cut]
+        return Level(Value(median_low(figures)), figures[-1] - figures[0], len(figures) - 1)
     k = values[0].k
     logs = sorted((math.log(v.value) - k * math.log(v.reference), v.reference) for v in values)
-    cut = max(1, count // 8) if count >= 5 else 0  # fewer would leave too little to test
     kept = logs[cut : count - cut]
     score = sum(each for each, _ in kept) / len(kept)
     reference = math.exp(sum(math.log(each) for _, each in kept) / len(kept))
