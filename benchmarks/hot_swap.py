@@ -5,8 +5,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocators import FreeOrder, Unsupported
-from allocators.settings import one_of, whole
+from allocators.settings import one_of, positive_size, whole
 from allocbench.measure.bench import Bench
+from allocbench.measure.confinement import limit_memory, start_library
 from allocbench.measure.model import Model, Staging, copy_k, slab_bytes
 from allocbench.measure.serving import REQUEST_BYTES, Served, Service, Swaps
 from allocbench.measure.suite import (
@@ -23,6 +24,7 @@ from allocbench.measure.suite import (
 from allocbench.measure.timing import GPU_BOUND, Figures, warm_k
 from allocbench.store.run import Metric, Role
 from allocbench.traces.generators import small_models
+from allocbench.traces.reshaping import models_of
 from allocbench.workflows.tracking import tracked
 
 
@@ -45,13 +47,12 @@ SHOWN_SECONDS = Metric("seconds", Role.CONTEXT)
 
 def shapes(setup: Setup) -> list[NDArray[np.int64]]:
     """The tensors of each model. Any number of models can take turns."""
-    models = [setup.workload] if setup.workload else small_models()
-    return [model.sizes_at_peak() for model in models]
+    return models_of(setup.workload) if setup.workload else [m.sizes for m in small_models()]
 
 
 def traffic_for(setup: Setup, case: Case) -> Traffic:
     usual = SERVICES[case["service"]]
-    traffic = usual._replace(**{k: v for k, v in setup.settings.items() if k != "service"})
+    traffic = usual._replace(**{k: v for k, v in setup.settings.items() if k in Traffic._fields})
     if not usual.rate:
         return traffic._replace(rate=0)
     if traffic.rate * traffic.kernel_us >= 1e6:
@@ -94,6 +95,7 @@ class HotSwap(Suite):
         "rate": whole(1, 100_000),
         "kernel_us": whole(1, 1_000_000),
         "requests": whole(10, 100_000),
+        "limit_bytes": positive_size,
     }
     takes_workload = True
 
@@ -115,6 +117,8 @@ class HotSwap(Suite):
         staging = Staging(bench)
         figures.time("bare_kernel", GPU_BOUND, service.bare_seconds)
 
+        start_library(bench)
+        limit_memory(bench, bench.setup.settings.get("limit_bytes"))
         meter = bench.meter()
         allocator = bench.start(workload_bytes=max(map(slab_bytes, models)))
         if traffic.allocates:
@@ -145,3 +149,5 @@ class HotSwap(Suite):
         figures.memory(meter, growth_bytes=max(0, held[-1] - held[0]))
         figures.curve("latency", *swaps.curve(Served.join(service.stints)))
         figures.notes["calls"] = 2 * sum(map(len, models)) // len(models)
+        if bench.setup.workload:
+            figures.notes["trace"] = bench.setup.workload.digest

@@ -47,7 +47,8 @@ class Planner:
         workload = self._request.trace if suite.takes_workload else None
         if suite.uses_all_lanes:
             return Setup(allocator, settings, workload, self._host.devices, self._host.links)
-        return Setup(allocator, settings, workload, self._host.devices[:1])
+        lanes = len(workload.peaks) if workload and suite.follows_devices else 1
+        return Setup(allocator, settings, workload, self._host.devices[:lanes])
 
     def _add(self, suite: Suite, setup: Setup) -> None:
         rows = self._plan.rows
@@ -89,7 +90,7 @@ class Planner:
         if on_device > free:
             reason = (
                 f"{suite.name} needs {format_size(on_device)} of device memory, "
-                f"and {format_size(free)} is free"
+                f"and {format_size(free)} is free{suite.remedy(setup, max(free, 1) / on_device)}"
             )
             if setup.workload:
                 raise Refusal(f"{self._request.workload} does not fit: {reason}")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from allocators import Allocator, FreeOrder, Memory
-from allocators.sizes import MiB
+from allocators import Allocator, FreeOrder, Memory, OutOfMemory
+from allocators.sizes import MiB, format_size
 from allocbench.measure import loop
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
-from allocbench.measure.lane import Stream
+from allocbench.measure.confinement import limit_memory, start_library
+from allocbench.measure.lane import Lane, Stream
 from allocbench.measure.loop import Kind
+from allocbench.measure.memory import Meter
 from allocbench.measure.model import slab_bytes
 from allocbench.measure.program import Program, run_together
 from allocbench.measure.timing import Figures
@@ -25,6 +28,30 @@ from allocbench.traces import Trace
 _PROBED_BLOCKS = 8
 _PROBED_BYTES = 16 * MiB
 _PROBE_DELAY_NS = 5_000_000
+
+
+class _Calls(Weave):
+    """A program that can say at which of its allocator calls memory ran out."""
+
+    def __init__(self, lane: Lane, describe: Callable[[int], str]) -> None:
+        super().__init__(lane)
+        self._describe = describe
+
+    @contextmanager
+    def explaining(self, offset: int = 0) -> Iterator[None]:
+        reached = offset
+        try:
+            with super().explaining(offset):
+                try:
+                    yield
+                except loop.Failed as failure:
+                    reached += failure.args[0]
+                    raise
+        except OutOfMemory:
+            kinds = self.ops["kind"]
+            if kinds[reached] != Kind.ALLOCATE:
+                raise
+            raise OutOfMemory(self._describe(int((kinds[:reached] <= Kind.FREE).sum()))) from None
 
 
 class Playback:
@@ -58,6 +85,8 @@ class Playback:
         self.allocators: list[Allocator] = []
         self._blocks: list[Blocks] = []
         self._wrong_on_host = np.zeros(1, np.uint64)
+        self._passes = 0
+        self.library_bytes = 0
 
     @property
     def calls(self) -> int:
@@ -67,27 +96,54 @@ class Playback:
     def threads(self) -> int:
         return len(self._threads)
 
-    def start(self, figures: Figures) -> None:
-        """Starts the allocator and plays the trace once, untimed and on one thread.
+    def start(
+        self, figures: Figures, limit_bytes: int | None = None, verifying: bool = False
+    ) -> Meter:
+        """Starts the allocator and plays the trace once, untimed and on one thread. `verifying`
+        makes this pass do the work of `verify` too.
 
         Reports the peak, `peak_over_requested`, and the curve `bytes`: step, requested and held.
         """
         bench = self._bench
+        self.library_bytes = start_library(bench)
         if len(self._streams) > 1 and bench.lane.gpu and bench.traits.memory.for_kernels:
             sizes = np.minimum(self._trace.sizes[:_PROBED_BLOCKS], _PROBED_BYTES)
             check_reuse_across_streams(bench, sizes)
-        meter = bench.meter()
-        total = slab_bytes(self._trace.sizes)
+        limit_memory(bench, limit_bytes)
+        with self._checking() if verifying else nullcontext():
+            meter = bench.meter()
+            self._start_allocators()
+            self._measure_memory(figures, meter, verifying)
+        return meter
+
+    def restart(self) -> float:
+        """Replaces the allocator with a new one. Returns the seconds that it took to start."""
+        for allocator in self.allocators:
+            allocator.close()
+        self._start_allocators()
+        self._make_blocks()
+        for name in ("_timed", "_clear"):
+            self.__dict__.pop(name, None)
+        return self._bench.startup_seconds
+
+    def _start_allocators(self) -> None:
+        bench, total = self._bench, slab_bytes(self._trace.sizes)
         self.allocators = bench.start_on_all(total) if bench.lane.gpu else [bench.start()]
         if self.threads > 1:
             bench.need_threads()
+        self._passes = 0
 
+    def _make_blocks(self) -> None:
+        self._blocks = [self._bench.blocks(each, self._trace.sizes) for each in self.allocators]
+        for blocks in self._blocks:
+            blocks.pointers.fill(0)  # makes the array resident
+
+    def _measure_memory(self, figures: Figures, meter: Meter, verifying: bool) -> None:
+        self._passes += 1
         with meter.ignoring():
-            self._blocks = [bench.blocks(each, self._trace.sizes) for each in self.allocators]
-            for blocks in self._blocks:
-                blocks.pointers.fill(0)  # makes the array resident
-            touch = bench.traits.memory is Memory.PAGEABLE  # or the blocks would not be
-            steps = self._program(np.arange(self.calls), with_data=touch).steps()
+            self._make_blocks()
+            touch = self._bench.traits.memory is Memory.PAGEABLE  # or they would not be resident
+            steps = self._program(np.arange(self.calls), with_data=touch or verifying).steps()
             requested = [next(steps)]
         held = [meter.read().total]
         for live in steps:
@@ -95,7 +151,7 @@ class Playback:
             held.append(meter.read().total)
             if not meter.on_host:  # its arrays would be counted; `verify` finds overlaps too
                 check_disjoint(*self._blocks)
-        self._clear.run()
+        self._program(np.arange(self.calls, len(self._events)), with_data=verifying).run()
         figures.memory(meter, peak_over_requested=meter.peak.total / max(requested))
         if meter.reliable:
             figures.curve("bytes", np.arange(len(held)), requested, held)
@@ -103,16 +159,23 @@ class Playback:
     def verify(self) -> None:
         """Plays the trace untimed. Each block is filled when it is allocated, and checked before it
         is freed. Raises WrongData."""
+        self._passes += 1
+        with self._checking():
+            run_together([self._program(places, with_data=True) for places in self._threads])
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
         what = "the blocks, between their allocation and their free"
         on_gpu = self._bench.traits.memory.for_kernels
         tallies = [Tally(lane) for lane in self._bench.lanes if on_gpu]
-        run_together([self._program(places, with_data=True) for places in self._threads])
+        yield
         for tally in tallies:
             tally.check(what)
         expect_none(int(self._wrong_on_host[0]), what)
 
     def run(self, stamps: Sequence[NDArray[np.int64]] | None = None) -> float:
         """The seconds until every thread has made its calls and its streams have drained."""
+        self._passes += 1
         seconds = run_together(self._timed, stamps)
         self._clear.run()
         return seconds
@@ -137,6 +200,15 @@ class Playback:
         """Frees what the trace leaves live."""
         return self._program(np.arange(self.calls, len(self._events)))
 
+    def _out_of_memory_at(self, place: int) -> str:
+        block = self._events["block"][place]
+        nbytes, device = int(self._trace.sizes[block]), int(self._trace.devices[block])
+        live = int(self._trace.live_bytes(device)[place]) - nbytes
+        return (
+            f"out of memory at event {place + 1:,} of {self.calls:,} in pass {self._passes}: "
+            f"allocating {nbytes:,} bytes on device {device}, with {format_size(live)} live"
+        )
+
     def _marker(self, stream: Stream) -> int:
         """The event through which other streams wait for this one."""
         return self._bench.once(("marker", stream), stream.lane.event) if stream.lane.gpu else 0
@@ -146,7 +218,8 @@ class Playback:
         bench, order = self._bench, self._bench.traits.free_order
         events, homes, streams = self._events, self._homes, self._stream_of
         lanes = self._lane_of[streams[places]]
-        program = Weave(bench.lanes[lanes[0] if len(lanes) else 0])
+        first = bench.lanes[lanes[0] if len(lanes) else 0]
+        program = _Calls(first, lambda call: self._out_of_memory_at(int(places[call])))
 
         def order_after(at: Places, later: Places, earlier: Places) -> None:
             markers = self._markers[earlier[at]]

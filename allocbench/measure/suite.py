@@ -105,6 +105,8 @@ class Suite(ABC):
     """0 for a suite that can run with no GPU."""
     uses_all_lanes: ClassVar[bool] = False
     takes_workload: ClassVar[bool] = False
+    follows_devices: ClassVar[bool] = False
+    """Gets a lane for each device in the user's file, as far as there are lanes."""
 
     def cases(self, setup: Setup) -> list[Case]:
         """Raises Unsupported, with the reason, if none suits the allocator."""
@@ -112,6 +114,10 @@ class Suite(ABC):
 
     @abstractmethod
     def footprint(self, setup: Setup, case: Case) -> Footprint: ...
+
+    def remedy(self, setup: Setup, share: float) -> str:
+        """What to add to the message when only that share of the footprint is free."""
+        return ""
 
     @abstractmethod
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:

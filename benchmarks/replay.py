@@ -1,0 +1,124 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from allocators import FreeOrder, Memory, Unsupported
+from allocators.settings import one_of, positive_size
+from allocators.sizes import GiB, format_size
+from allocbench.measure.bench import Bench
+from allocbench.measure.playback import Playback
+from allocbench.measure.suite import (
+    BYTES,
+    HEADLINE_SECONDS,
+    MAIN_STRATEGIES,
+    MEMORY_METRICS,
+    SECONDS,
+    Case,
+    Footprint,
+    Setup,
+    Suite,
+)
+from allocbench.measure.timing import SYSTEM, USER_SPACE, Figures, repeats
+from allocbench.store.run import Metric, Role
+from allocbench.traces import Trace
+from allocbench.traces.reshaping import peak_on, scale_factor, scaled, shipped_trace
+from allocbench.workflows.tracking import tracked
+
+MOST_HOST_BYTES = GiB
+"""Pinning takes half a second a GiB, and touching new pages about as long."""
+
+
+def trace_for(setup: Setup) -> Trace:
+    trace = scaled(setup.workload or shipped_trace(), setup.settings.get("scale", 1))
+    if setup.settings.get("threads") == "one":
+        trace = replace(trace, events=trace.events.copy())
+        trace.events["thread"] = 0
+    return trace
+
+
+def rounded_down(share: float) -> str:
+    """To two significant digits."""
+    unit = 10 ** (math.floor(math.log10(share)) - 1)
+    return f"{math.floor(share / unit) * unit:.2g}"
+
+
+@tracked
+class Replay(Suite):
+    """How much time and memory does an allocator take over the calls that a real program made?
+
+    The trace is played several times on one allocator: for its memory, for its correctness and
+    for time. `first_pass` is the same trace on a new allocator.
+    """
+
+    version = "1"
+    metrics = {
+        "allocator_time": HEADLINE_SECONDS,
+        "call_p99": SECONDS,
+        "first_pass": SECONDS,
+        "startup": Metric("seconds", Role.CONTEXT),
+        **MEMORY_METRICS,
+        "growth_bytes": BYTES,
+        "library_bytes": Metric("bytes", Role.CONTEXT),
+        "peak_over_requested": Metric("ratio", Role.CONTEXT),
+    }
+    ranked_by = ("allocator_time",)
+    columns = ("call_p99", "first_pass", "peak_bytes", "peak_over_requested", "growth_bytes")
+    standard = (*MAIN_STRATEGIES, "torch")
+    parsers = {
+        "scale": scale_factor,
+        "limit_bytes": positive_size,
+        "threads": one_of("recorded", "one"),
+    }
+    least_lanes = 0
+    takes_workload = True
+    follows_devices = True
+
+    def cases(self, setup: Setup) -> list[Case]:
+        if setup.traits.free_order is FreeOrder.TOGETHER:
+            raise Unsupported("it can't free one block at a time")
+        if setup.traits.memory.on_host and "scale" not in setup.settings:
+            total = int(trace_for(setup).sizes.sum())
+            if total > MOST_HOST_BYTES:
+                verb = "touch" if setup.traits.memory is Memory.PAGEABLE else "pin"
+                raise Unsupported(
+                    f"a pass would {verb} up to {format_size(total)} of host memory; "
+                    f"ask with -s replay:scale={rounded_down(MOST_HOST_BYTES / total)}"
+                )
+        return [Case()]
+
+    def footprint(self, setup: Setup, case: Case) -> Footprint:
+        lanes = 1 if setup.traits.memory.on_host else max(1, len(setup.devices))
+        return Footprint.of(peak_on(trace_for(setup), lanes), setup.traits.memory)
+
+    def remedy(self, setup: Setup, share: float) -> str:
+        scale = rounded_down(0.6 * share * setup.settings.get("scale", 1))  # pools need room
+        return f"; shrink its blocks with -s replay:scale={scale}, or recommend's --scale {scale}"
+
+    def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
+        trace, traits = trace_for(bench.setup), bench.traits
+        playback = Playback(bench, trace)
+        # Where every call enters the driver, a pass takes seconds, so two jobs share each.
+        slow = not (traits.caches or traits.free_order.stream_ordered or playback.threads > 1)
+        meter = playback.start(figures, bench.setup.settings.get("limit_bytes"), verifying=slow)
+        first_peak = meter.peak.total
+        if not slow:
+            playback.verify()
+
+        for _ in repeats(0.05, least=2 if traits.caches else 1):
+            with figures.batch(USER_SPACE if traits.caches else SYSTEM) as times:
+                calls = playback.call_seconds()
+                times["call_p99"] = float(np.percentile(calls, 99))
+                times["allocator_time"] = calls.sum() if slow else playback.run()
+        if meter.reliable and not meter.on_host:
+            figures.set("growth_bytes", max(0, meter.read().total - first_peak))
+            figures.set("library_bytes", playback.library_bytes)
+
+        if traits.caches:
+            figures.time("startup", SYSTEM, playback.restart)
+            figures.time("first_pass", SYSTEM, playback.run)
+        else:  # it keeps nothing from one pass to the next
+            figures.derive("first_pass", "allocator_time", 1)
+        figures.notes |= {"calls": playback.calls, "trace": trace.digest}
+        if len(trace.peaks) > len(bench.lanes):
+            figures.notes["remark"] = f"{len(trace.peaks)} devices played on {len(bench.lanes)}"
