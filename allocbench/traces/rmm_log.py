@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocators.sizes import MiB
 from allocbench.traces import limits
@@ -30,6 +31,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
+    calls, warnings = read_calls(source)
+    return from_calls(FORMAT, calls, warnings=warnings)
+
+
+def read_calls(source: Source) -> tuple[NDArray[np.void], tuple[str, ...]]:
     from allocbench.traces.rmm_rows import RowParser
 
     delimiter = _delimiter(source)
@@ -40,7 +46,7 @@ def read(source: Source) -> Trace:
     calls["stream"][per_thread] = ~calls["thread"][per_thread]
     calls["device"], others = _device_files(source.path)
     parser.dropped["logs of other devices beside this one, not read"] = others
-    return from_calls(FORMAT, calls, warnings=counted(parser.dropped))
+    return calls, counted(parser.dropped)
 
 
 def _delimiter(source: Source) -> str:

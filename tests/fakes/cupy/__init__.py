@@ -1,0 +1,47 @@
+"""As much of CuPy 14 as the recorder meets: the allocator hook and the types that it returns."""
+
+import threading
+from types import SimpleNamespace
+
+in_use = set()
+thread = threading.local()
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.size, self._owner, self.device_id = ptr, size, owner, device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+
+class _Pooled:
+    def __init__(self, size):
+        self.ptr, self.size, self.device_id = max(in_use, default=0) + 512, size, 0
+        self._pool = in_use
+        in_use.add(self.ptr)
+
+    def __del__(self):
+        self._pool.remove(self.ptr)
+
+
+def _malloc(size):
+    return MemoryPointer(_Pooled(size), 0)
+
+
+def _set_allocator(allocator=None):
+    cuda.current = allocator or _malloc
+
+
+cuda = SimpleNamespace(
+    current=_malloc,
+    alloc=lambda size: cuda.current(size),
+    get_allocator=lambda: cuda.current,
+    set_allocator=_set_allocator,
+    get_current_stream=lambda: SimpleNamespace(ptr=getattr(thread, "stream", 0)),
+    memory=SimpleNamespace(set_allocator=_set_allocator),
+    MemoryPointer=MemoryPointer,
+    UnownedMemory=UnownedMemory,
+)

@@ -1,0 +1,1 @@
+from rmm._compiled import *  # noqa: F403
