@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from allocbench.cli import measuring, nightly, reading
+from allocbench.cli import advising, measuring, nightly, reading
 from allocbench.errors import EXPECTED, Exit
 
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
@@ -23,6 +23,8 @@ for command in (
     reading.show,
     measuring.doctor,
     reading.inspect,
+    advising.record,
+    advising.recommend,
     reading.compare,
     reading.accept,
     nightly.nightly,

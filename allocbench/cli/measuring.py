@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Option
 
 from allocbench.cli import options
 from allocbench.cli.options import DEFAULT_RESULTS
@@ -77,9 +76,7 @@ def run(
 def doctor(
     json: options.Json = False,
     devices: options.Devices = None,
-    driver: Annotated[
-        str | None, Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1.")
-    ] = None,
+    driver: options.OneDriver = None,
 ) -> None:
     """Say what can run on this host and why not, how the driver behaves, and what adds noise."""
     from allocbench.report import checkup, document

@@ -41,6 +41,9 @@ Drivers = Annotated[
     list[str] | None,
     Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1, or 'system'."),
 ]
+OneDriver = Annotated[
+    str | None, Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1.")
+]
 Rounds = Annotated[
     int | None, Option("--rounds", metavar="N", min=1, max=1000, help="Processes for each figure.")
 ]

@@ -23,7 +23,15 @@ class Table:
     """The columns that hold numbers."""
 
 
-Document = list[Heading | Table | str]
+@dataclass
+class Code:
+    """Lines to paste, shown as they are."""
+
+    text: str
+    language: str
+
+
+Document = list[Heading | Table | Code | str]
 
 
 def show(document: Document) -> None:
@@ -38,6 +46,9 @@ def show(document: Document) -> None:
             for line in part.lines:
                 terminal.add_row(made, line)
             terminal.console().print(made)
+        elif isinstance(part, Code):
+            for text in ("", *part.text.splitlines(), ""):
+                terminal.say(text)
         else:
             terminal.say(part)
 
@@ -59,6 +70,8 @@ def markdown(document: Document) -> str:
             rule = ["---:" if i in part.right else "---" for i in range(len(part.headings))]
             cells = [[*map(_plain, line)] for line in (part.headings, *part.lines)]
             blocks.append("\n".join(f"| {' | '.join(x)} |" for x in (cells[0], rule, *cells[1:])))
+        elif isinstance(part, Code):
+            blocks.append(f"```{part.language}\n{part.text.rstrip()}\n```")
         else:
             blocks.append(_plain(part))
     return "\n\n".join(blocks) + "\n"

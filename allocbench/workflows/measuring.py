@@ -73,7 +73,7 @@ def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
         plan = Planner(request, host).plan()
         schedule = Schedule(host, plan.jobs)
         group = unfinished[0].run.facts.group if unfinished else secrets.token_hex(8)
-        runs = [_new_run(request, plan, host, each, occasion.host, group) for each in host.drivers]
+        runs = [new_run(request, plan, host, each, occasion.host, group) for each in host.drivers]
         resuming.check_unchanged(unfinished, runs)
         for file in unfinished:
             stack.enter_context(locked(file.run.facts.id, f"run {file.run.facts.id[:8]}"))
@@ -114,9 +114,7 @@ def _claim(host: Host, occasion: Occasion, stack: ExitStack) -> str | None:
             return disturbed
 
 
-def _new_run(
-    request: Request, plan: Plan, host: Host, driver: Driver, name: str, group: str
-) -> Run:
+def new_run(request: Request, plan: Plan, host: Host, driver: Driver, name: str, group: str) -> Run:
     facts = Facts(
         id=secrets.token_hex(20),
         host=name,

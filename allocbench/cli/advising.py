@@ -1,0 +1,102 @@
+"""Commands that lead from a user's own program to a configuration."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from allocbench.cli import options
+from allocbench.cli.options import DEFAULT_RESULTS
+from allocbench.errors import Exit, Refusal
+
+T = TypeVar("T")
+
+
+def record(
+    command: Annotated[list[str], Argument(help="After --, such as: python service.py")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The trace to write.")],
+) -> None:
+    """Record an unedited PyTorch, CuPy or RMM program's allocations, and exit as it does."""
+    from allocbench.workflows import recording
+
+    raise typer.Exit(recording.record(command, output))
+
+
+def recommend(
+    files: Annotated[
+        list[Path] | None,
+        Argument(help="A trace, or models; by default, a model of 3,000 tensors."),
+    ] = None,
+    goal: Annotated[
+        str, Option("--goal", metavar="latency|memory|balanced", help="What to save.")
+    ] = "balanced",
+    framework: Annotated[
+        str | None,
+        Option("--framework", metavar="torch|cupy|rmm|cuda", help="Rank only what it can deploy."),
+    ] = None,
+    memory_limit: Annotated[
+        str | None, Option("--memory-limit", metavar="SIZE", help="Leave only this much free.")
+    ] = None,
+    rate: Annotated[
+        int,
+        Option(
+            "--rate", metavar="N", min=0, max=100_000, help="Requests a second; 0 is back to back."
+        ),
+    ] = 1000,
+    kernel_us: Annotated[
+        int, Option("--kernel-us", metavar="N", min=1, max=10**6, help="A request's kernel time.")
+    ] = 200,
+    scale: Annotated[
+        str, Option("--scale", metavar="SHARE", help="Shrink a trace's blocks to this share.")
+    ] = "1",
+    rounds: Annotated[
+        int,
+        Option("--rounds", metavar="N", min=2, max=1000, help="Fresh processes for the winner."),
+    ] = 8,
+    devices: options.Devices = None,
+    driver: options.OneDriver = None,
+    timeout: options.Timeout = None,
+    allow_busy: options.AllowBusy = False,
+    json: options.Json = False,
+    results: options.Results = DEFAULT_RESULTS,
+) -> None:
+    """Search allocators and settings for a workload, and print a configuration to paste.
+
+    With no GPU, answer from the runs in --results.
+    """
+    from allocators.settings import one_of, positive_size
+    from allocbench.analysis.choosing import Goal
+    from allocbench.report import document, recommendation
+    from allocbench.store.run import Status
+    from allocbench.traces.reshaping import scale_factor
+    from allocbench.workflows import recommending
+    from allocbench.workflows.measuring import Occasion, default_host_name
+    from allocbench.workflows.question import Question
+
+    question = Question(
+        tuple(files or ()),
+        Goal(_parsed("--goal", goal, one_of(*(each.value for each in Goal)))),
+        framework,
+        None if memory_limit is None else _parsed("--memory-limit", memory_limit, positive_size),
+        rate,
+        kernel_us,
+        _parsed("--scale", scale, scale_factor),
+    )
+    effort = recommending.Effort(driver, options.parse_devices(devices), rounds, timeout)
+    occasion = Occasion(results, default_host_name(), allow_busy)
+    answer = recommending.recommend(question, occasion, effort)
+    if json:
+        options.print_json(recommendation.as_json(answer))
+    else:
+        document.show(recommendation.document(answer))
+    faults = {Status.CRASHED, Status.WRONG_DATA} & {each.status for each in answer.ruled_out}
+    raise typer.Exit(Exit.FAILED if faults and not answer.source.run else Exit.DONE)
+
+
+def _parsed(option: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise Refusal(f"{option}: {error}") from None

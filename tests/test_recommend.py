@@ -1,0 +1,224 @@
+import runpy
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from conftest import Cli
+
+from allocators.sizes import MiB
+from allocbench.analysis.choosing import Goal, Trial, beats, in_order, is_unresolved, trials
+from allocbench.errors import EXPECTED, Refusal
+from allocbench.report import document, recommendation
+from allocbench.report.snippets import snippet
+from allocbench.store.files import RunFile
+from allocbench.store.run import Facts, Metric, Row, Run, Sample, Status, SuiteInfo, Value
+from allocbench.traces import write
+from allocbench.traces.pairing import as_calls, from_calls
+from allocbench.workflows.question import Question
+from allocbench.workflows.recommending import from_stored
+
+METRICS = {"swap": Metric("seconds"), "peak_bytes": Metric("bytes")}
+SNIPPETS = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "run_snippets.py"))
+
+
+def trial(name, seconds, peak, **others):
+    return Trial(name, [seconds * wobble for wobble in (0.99, 1, 1.01)], [peak] * 3, **others)
+
+
+@pytest.mark.parametrize(
+    ("goal", "best"), [("latency", "fast"), ("memory", "small"), ("balanced", "middling")]
+)
+def test_each_goal_has_its_winner(goal, best):
+    field = [trial("small", 100, 100), trial("middling", 1.2, 110), trial("fast", 1, 200)]
+    assert in_order(field, Goal(goal))[0].allocator == best
+
+
+def test_ties_are_settled_by_time_and_then_by_the_first_pass():
+    field = [trial("slow", 9, 100), trial("cold", 1, 101, first_passes=[5])]
+    field.append(trial("primed", 1.02, 101, first_passes=[2]))
+    assert [each.allocator for each in in_order(field, Goal.MEMORY)] == ["primed", "cold", "slow"]
+
+
+def test_a_fast_swap_does_not_excuse_a_stutter():
+    steady = trial("steady", 2, 100, request_p99s=[1, 1.01, 0.99])
+    jerky = trial("jerky", 1, 100, request_p99s=[3, 3.1, 2.9])
+    assert in_order([jerky, steady], Goal.LATENCY) == [steady, jerky]
+    assert beats(steady, jerky, Goal.LATENCY)
+    assert beats(jerky, steady, Goal.MEMORY)
+
+
+def test_the_default_stands_unless_it_is_surely_beaten():
+    default = trial("default", 1, 100)
+    assert beats(trial("faster", 0.8, 100), default, Goal.LATENCY)
+    assert beats(trial("smaller", 1, 90), default, Goal.LATENCY)
+    assert not beats(trial("barely", 0.97, 99), default, Goal.LATENCY)
+    noisy = Trial("noisy", [0.3, 0.8, 1.5], [100] * 3)
+    assert not beats(noisy, default, Goal.LATENCY)
+    assert is_unresolved(noisy, default, Goal.LATENCY)
+    assert not beats(trial("faster but larger", 0.5, 120), default, Goal.MEMORY)
+
+
+def row(allocator, seconds, peak, path="native", **params):
+    figures = {"swap": Value(seconds), "peak_bytes": Value(peak * MiB)}
+    notes = {"call_path": path, "calls": 1000}
+    samples = [Sample(0, metrics=figures, notes=notes, round=number) for number in range(3)]
+    return Row("hot_swap", allocator, {"service": "light", **params}, "hash", samples=samples)
+
+
+def test_only_the_rounds_asked_for_count_and_native_calls_pay_for_python():
+    rows = [row("cupy-pool", 1e-3, 1, "python"), row("async-pool", 0.6e-3, 1)]
+    python, native = trials(rows, "swap", range(1, 3))
+    assert (python.times, native.times) == ([1e-3] * 2, pytest.approx([1.1e-3] * 2))
+    rows[0].samples[0].status = Status.WRONG_DATA
+    assert [each.times for each in trials(rows, "swap", range(1, 3))] == [[0.6e-3] * 2]
+
+
+@pytest.fixture
+def stored(cli):
+    rows = [row("cuda-malloc", 0.08, 100), row("async-pool:release=max", 0.01, 104)]
+    rows += [row("rmm-pool", 0.005, 160), row("torch", 0.004, 100)]
+    rows += [row("managed", 0.001, 1), row("zero-copy", 0.001, 1)]
+    started = "2026-01-02T03:04:05+00:00"
+    facts = Facts("ab" * 20, "gpu7", started, "standard", 8, "H100", "580.1", None, False, "g")
+    suites = {"hot_swap": SuiteInfo("?", METRICS, ("swap",), ())}
+    plan = [Row(each.suite, each.allocator, each.params, each.workload) for each in rows]
+    file = RunFile.create(cli.results, Run(facts, {}, {}, {}, suites, plan))
+    for number in range(3):
+        samples = [each.samples[number] for each in rows]
+        for index, sample in enumerate(samples):
+            sample.row = index
+        file.add_samples(number, samples, 1)
+    file.finish()
+    return cli.results
+
+
+def test_stored_runs_answer_for_each_framework(stored):
+    cpp = from_stored(Question(framework="cuda"), stored)
+    assert cpp.choice.allocator == "async-pool:release=max"
+    assert (cpp.gain.time.value, cpp.gain.memory.value) == pytest.approx((8, 100 / 104))
+    assert [each.allocator for each in cpp.options if not each.efficient] == []
+    assert {each.allocator: each.status for each in cpp.ruled_out} == {
+        **dict.fromkeys(["cuda-malloc", "rmm-pool"], "outranked"),
+        **dict.fromkeys(["torch", "managed", "zero-copy"], "not-deployable"),
+    }
+    assert "```cpp\n#include" in document.markdown(recommendation.document(cpp))
+
+    torch = from_stored(Question(framework="torch"), stored)
+    assert (torch.choice.allocator, torch.default_is_as_good) == ("torch", True)
+    assert from_stored(Question(framework="cupy"), stored).gain is None
+
+
+def test_stored_peaks_are_set_against_the_limit(stored):
+    def choice(limit):
+        return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored).choice.allocator
+
+    assert [choice(None), choice(110 * MiB)] == ["rmm-pool", "async-pool:release=max"]
+    with pytest.raises(Refusal, match="no allocator fits in 50 MiB"):
+        choice(50 * MiB)
+
+
+@pytest.mark.no_driver
+def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
+    text = cli("recommend", cli.model([100]), "--framework", "torch").stdout
+    assert "from run abababab of 2026-01-02 on gpu7 (H100, driver 580.1)" in text
+    assert "No stored run has measured model.safetensors" in text
+    assert "The default, torch, is as good as any" in text
+    assert "holds no run" in cli.refusal("recommend", "--results", "elsewhere")
+
+
+def trace_in(folder):
+    calls = [(False, 1, 20 * MiB), (False, 2, 20 * MiB), (True, 1, 20 * MiB)]
+    write(from_calls("test", as_calls([(*call, 0, 0, 0) for call in calls])), folder / "a.trace")
+    return folder / "a.trace"
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    """`cuMemFree` is made so slow that a pool must win."""
+    cli = Cli(tmp_path_factory.mktemp("search"))
+    driver = cli.driver(devices=1, memory=256 * MiB, slow="cuMemFree:50000")
+    options = ["--framework=cuda", "--goal=latency", "--memory-limit=100MiB", "--rounds=4"]
+    return cli, cli.json("recommend", trace_in(cli.folder), *options, *driver)
+
+
+def test_the_winner_is_measured_afresh_against_the_default(search):
+    cli, answer = search
+    assert answer["choice"]["allocator"].startswith("async-pool")
+    assert (answer["default"], answer["default_is_as_good"]) == ("cuda-malloc", False)
+    assert answer["gain"]["time"]["low"] <= answer["gain"]["time"]["value"]
+    processes = {option["allocator"]: option["processes"] for option in answer["options"]}
+    assert processes.pop(answer["choice"]["allocator"]) == processes.pop("cuda-malloc") == 4
+    assert set(processes.values()) == {3}
+    assert "cudaMallocAsync" in answer["snippets"][0]["code"]
+    assert not cli.results.exists()
+
+
+def test_the_smallest_limit_is_the_first_that_holds_the_pool(search):
+    _, answer = search
+    assert 0 <= answer["smallest_limit_bytes"] - answer["choice"]["peak_bytes"] <= 4 * MiB
+    statuses = {each["allocator"]: each["status"] for each in answer["ruled_out"]}
+    assert [statuses[name] for name in ("rmm-pool", "torch", "managed")] == [
+        "skipped",
+        "not-deployable",
+        "not-tried",
+    ]
+
+
+def test_models_take_turns_within_the_limit(cli):
+    models = [cli.model([MiB] * count, f"{count}.safetensors") for count in (1, 3)]
+    options = ["--memory-limit=8MiB", "--rate=5000", "--kernel-us=20", "--rounds=2"]
+    driver = cli.driver(devices=1, memory=64 * MiB)
+    text = cli("recommend", *models, "--framework=cuda", "--goal=memory", *options, *driver).stdout
+    assert "For 1.safetensors + 3.safetensors under hot_swap" in text
+    assert "peak 4 MiB" in text
+    assert "The smallest memory limit that still works is 4 MiB." in text
+    assert "async-pool:release=max" in text.partition("Ruled out")[2]  # it grows by 32 MiB
+
+
+def test_bad_questions_are_refused(cli):
+    trace, model = trace_in(cli.folder), cli.model([100])
+    for arguments, cause in [
+        (["--goal=latancy"], "did you mean 'latency'"),
+        ([trace, *cli.driver(memory=16 * MiB)], "--scale 0."),
+    ]:
+        assert cause in cli.refusal("recommend", *arguments)
+    for question, cause in [
+        (Question((trace, model)), "one recorded trace"),
+        (Question((model,), scale=0.5), "--scale"),
+        (Question(framework="pytorch"), "did you mean 'torch'"),
+        (Question((trace,), memory_limit_bytes=MiB), "41,943,040 bytes"),
+        (Question(rate=5000), "fill a second"),
+    ]:
+        with pytest.raises(EXPECTED, match=cause):
+            question.check()
+
+
+def test_a_busy_gpu_is_refused(cli):
+    (pids := cli.folder / "pids").write_text("4242")
+    line = cli.refusal("recommend", cli.model([8]), *cli.driver(), STANDIN_BUSY_FILE=str(pids))
+    assert "pid 4242" in line
+
+
+def test_snippets_carry_the_settings():
+    assert snippet("torch", "torch:expandable=true,max_split=128MiB").code == (
+        "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True,max_split_size_mb:128\n"
+    )
+    pool = "PoolMemoryResource(rmm.mr.CudaMemoryResource(), 6 * 2**20, 1 * 2**30)"
+    assert pool in snippet("cupy", "rmm-pool:initial=6MiB,max=1GiB").code
+    assert snippet("cuda", "async-pool:opportunistic=false") is None
+    assert snippet("torch", "cupy-pool") is None
+    for allocator, each in SNIPPETS["kinds"]():
+        if each.language == "python":
+            compile(each.code, allocator, "exec")
+
+
+@pytest.mark.skipif(not (shutil.which("nvcc") and find_spec("librmm")), reason="needs nvcc and RMM")
+def test_the_cpp_compiles(tmp_path):
+    """As one program, because RMM's headers take seconds."""
+    codes = [SNIPPETS["cpp_with_use"](s) for _, s in SNIPPETS["kinds"]() if s.language == "cpp"]
+    includes = [line for code in codes for line in code.splitlines() if line.startswith("#include")]
+    parts = [f"namespace n{index} {{\n{code}}}" for index, code in enumerate(codes)]
+    (source := tmp_path / "all.cpp").write_text("\n".join([*includes, *parts, "int main() {}"]))
+    subprocess.run(SNIPPETS["nvcc"](source), check=True)
