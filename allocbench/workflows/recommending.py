@@ -94,6 +94,8 @@ def from_stored(question: Question, results: Path) -> Recommendation:
         if found is None and "workload" not in run.rows[0].params:
             found, workload = run, "the suite's default workload"
             notes = [f"No stored run has measured {question.name}."] if question.files else []
+            if not question.files:
+                break
     if found is None:
         raise Refusal(
             f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
