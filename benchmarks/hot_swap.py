@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from allocators import FreeOrder, Unsupported
 from allocators.settings import one_of, positive_size, whole
+from allocbench.measure.ballast import limit_memory
 from allocbench.measure.bench import Bench
-from allocbench.measure.confinement import limit_memory, start_library
 from allocbench.measure.model import Model, Staging, copy_k, slab_bytes
 from allocbench.measure.serving import REQUEST_BYTES, Served, Service, Swaps
 from allocbench.measure.suite import (
@@ -117,7 +117,6 @@ class HotSwap(Suite):
         staging = Staging(bench)
         figures.time("bare_kernel", GPU_BOUND, service.bare_seconds)
 
-        start_library(bench)
         limit_memory(bench, bench.setup.settings.get("limit_bytes"))
         meter = bench.meter()
         allocator = bench.start(workload_bytes=max(map(slab_bytes, models)))

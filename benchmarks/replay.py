@@ -59,7 +59,6 @@ class Replay(Suite):
         "startup": Metric("seconds", Role.CONTEXT),
         **MEMORY_METRICS,
         "growth_bytes": BYTES,
-        "library_bytes": Metric("bytes", Role.CONTEXT),
         "peak_over_requested": Metric("ratio", Role.CONTEXT),
     }
     ranked_by = ("allocator_time",)
@@ -112,7 +111,6 @@ class Replay(Suite):
                 times["allocator_time"] = calls.sum() if slow else playback.run()
         if meter.reliable and not meter.on_host:
             figures.set("growth_bytes", max(0, meter.read().total - first_peak))
-            figures.set("library_bytes", playback.library_bytes)
 
         if traits.caches:
             figures.time("startup", SYSTEM, playback.restart)

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from allocators import Allocator, FreeOrder, Memory, OutOfMemory
 from allocators.sizes import MiB, format_size
 from allocbench.measure import loop
+from allocbench.measure.ballast import limit_memory
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
-from allocbench.measure.confinement import limit_memory, start_library
 from allocbench.measure.lane import Lane, Stream
 from allocbench.measure.loop import Kind
 from allocbench.measure.memory import Meter
@@ -86,7 +86,6 @@ class Playback:
         self._blocks: list[Blocks] = []
         self._wrong_on_host = np.zeros(1, np.uint64)
         self._passes = 0
-        self.library_bytes = 0
 
     @property
     def calls(self) -> int:
@@ -105,7 +104,6 @@ class Playback:
         Reports the peak, `peak_over_requested`, and the curve `bytes`: step, requested and held.
         """
         bench = self._bench
-        self.library_bytes = start_library(bench)
         if len(self._streams) > 1 and bench.lane.gpu and bench.traits.memory.for_kernels:
             sizes = np.minimum(self._trace.sizes[:_PROBED_BLOCKS], _PROBED_BYTES)
             check_reuse_across_streams(bench, sizes)

@@ -97,7 +97,7 @@ def _warm_up(bench: Bench) -> None:
             spans.fill().check("the first kernel's output")
             if bench.traits.libraries:
                 with suppress(Exception):  # each case reports it
-                    bench.spec.create(lane.gpu).close()
+                    bench.spec.probe(lane.gpu)
 
 
 def one_line(error: BaseException) -> str:

@@ -1,24 +1,9 @@
-"""What comes before the meter: a library's one-off memory, and a limit on the device's."""
+"""A limit on device memory that holds for any allocator."""
 
 from allocators import Unsupported
 from allocators.sizes import round_up
 from allocbench.measure.bench import Bench
 from allocbench.measure.lane import PAGE_BYTES
-from allocbench.measure.program import Program
-
-
-def start_library(bench: Bench) -> int:
-    """Uses the allocator once and closes it. Returns the bytes that stay taken, which are its
-    library's and are there whatever the program allocates."""
-    if not (bench.traits.libraries and bench.lane.gpu):
-        return 0
-    meter = bench.meter()
-    with bench.scope():
-        for lane, allocator in zip(bench.lanes, bench.start_on_all(), strict=True):
-            block, stream = bench.blocks(allocator, 256), lane.stream
-            Program(lane).allocate(block, stream).free(block, stream).wait(stream).run()
-    bench.drain()
-    return meter.read().device
 
 
 def limit_memory(bench: Bench, limit_bytes: int | None) -> None:
