@@ -91,11 +91,7 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
         ]
     measured = [change for change in changes if change.metric is not None]
     if shown := measured if everything else _selection(measured):
-        headings = ["finding", "measurement", "old", "new", "change", "95% interval", "limit"]
-        parts += [
-            Heading("Changes, worst first"),
-            Table(headings, [*map(_line, shown)], (2, 3, 4, 5, 6)),
-        ]
+        parts += [Heading("Changes, worst first"), table(shown)]
         if len(shown) < len(measured):
             parts.append(f"{len(measured) - len(shown)} more are listed by `compare --all`.")
     if comparison.differences:
@@ -104,6 +100,11 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
         ]
         parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
     return parts
+
+
+def table(changes: list[Change]) -> Table:
+    headings = ["finding", "measurement", "old", "new", "change", "95% interval", "limit"]
+    return Table(headings, [*map(_line, changes)], (2, 3, 4, 5, 6))
 
 
 def _selection(changes: list[Change]) -> list[Change]:

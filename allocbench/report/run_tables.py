@@ -6,7 +6,7 @@ from allocators import Memory
 from allocbench.analysis.ranking import BASELINE, Ranking, Standing, rankings
 from allocbench.analysis.statistics import median_interval
 from allocbench.report import document, units
-from allocbench.report.terminal import add_row, console, say, table
+from allocbench.report.terminal import say
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 
 
@@ -26,12 +26,11 @@ def print_run(run: Run, everything: bool = False) -> None:
         if shown:
             say()
             say(f"{suite}: {info.question}", "bold")
-            common = _common_params([row for row in run.rows if row.suite == suite and row.samples])
-            if common:
+            if common := common_params(run, suite):
                 say(case_label(common))
-            shown.sort(key=lambda ranking: info.ranked_by.index(ranking.metric))
-            for metric, group in groupby(shown, lambda ranking: ranking.metric):
-                _print_table(info, metric, list(group), common)
+            for table in suite_tables(run, shown):
+                say()
+                document.show([table])
     if absent := missing(run):
         say()
         document.show(absent)
@@ -47,11 +46,27 @@ def print_run(run: Run, everything: bool = False) -> None:
         say(f"{hidden} more cases: allocbench show {facts.id[:8]} --all", "dim")
 
 
-def _common_params(rows: list[Row]) -> Params:
-    return {k: v for k, v in rows[0].params.items() if all(row.params.get(k) == v for row in rows)}
+def common_params(run: Run, suite: str) -> Params:
+    """Those that all of a suite's measured rows share."""
+    first, *others = [row.params for row in run.rows if row.suite == suite and row.samples] or [{}]
+    return {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
 
 
-def _print_table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -> None:
+def contender(row: Row, info: SuiteInfo) -> str:
+    """The allocator, with whatever else is the user's to choose."""
+    chosen = (str(value) for key, value in row.params.items() if key in info.ranked_across)
+    return ", ".join([row.allocator, *chosen])
+
+
+def suite_tables(run: Run, ranked: list[Ranking]) -> list[document.Table]:
+    """Of one suite's rankings: a table for each metric that they are ranked by."""
+    info, common = run.suites[ranked[0].suite], common_params(run, ranked[0].suite)
+    ordered = sorted(ranked, key=lambda ranking: info.ranked_by.index(ranking.metric))
+    groups = groupby(ordered, lambda ranking: ranking.metric)
+    return [_table(info, metric, list(group), common) for metric, group in groups]
+
+
+def _table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -> document.Table:
     standings = [standing for ranking in group for standing in ranking.standings]
     present = {name for standing in standings for name in standing.row.values()}
     columns = [name for name in info.columns if name in present and name != metric]
@@ -66,12 +81,9 @@ def _print_table(info: SuiteInfo, metric: str, group: list[Ranking], common: Par
     headings = ["case", "#", "allocator", units.title(metric), "interval", f"÷ {BASELINE}"]
     headings += [*map(units.title, columns), "notes"]
     used = [index for index in range(len(headings)) if any(line[index] for line in lines)]
-    left = [place for place, index in enumerate(used) if index in (0, 2, len(headings) - 1)]
-    made = table((headings[index] for index in used), left)
-    for line in lines:
-        add_row(made, (line[index] for index in used))
-    say()
-    console().print(made)
+    right = (place for place, index in enumerate(used) if index not in (0, 2, len(headings) - 1))
+    first, *others = ([line[index] for index in used] for line in (headings, *lines))
+    return document.Table(first, others, tuple(right))
 
 
 def _case(info: SuiteInfo, ranking: Ranking, group: list[Ranking], common: Params) -> str:
@@ -103,9 +115,7 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
     notes += [str(row.notes.get(key, "")) for key in ("remark", "memory")]
     return [
         str(standing.place),
-        ", ".join(
-            [row.allocator, *(str(v) for k, v in row.params.items() if k in info.ranked_across)]
-        ),
+        contender(row, info),
         cell(metric),
         units.interval(*estimates[metric], info.metrics[metric].unit),
         f"{units.digits(standing.ratio)}×" if standing.ratio else "",
