@@ -1,16 +1,20 @@
 """What NVML knows. Any call may be missing or denied, and then the answer is None."""
 
+import importlib
 from functools import cache
 from typing import Any
 
-import pynvml
+
+def _pynvml() -> Any:
+    """Imported on first use: `report` imports the suites, and so this module."""
+    return importlib.import_module("pynvml")
 
 
 @cache
 def _started() -> bool:
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
+        _pynvml().nvmlInit()
+    except _pynvml().NVMLError:
         return False
     return True
 
@@ -19,8 +23,8 @@ def _ask(function: str, *arguments: object) -> Any:
     if not _started() or None in arguments:
         return None
     try:
-        return getattr(pynvml, f"nvml{function}")(*arguments)
-    except pynvml.NVMLError:
+        return getattr(_pynvml(), f"nvml{function}")(*arguments)
+    except _pynvml().NVMLError:
         return None
 
 
@@ -52,6 +56,6 @@ def persistent(uuid: str) -> bool | None:
 
 
 def joined_by_nvlink(uuid: str, other: str) -> bool | None:
-    index = pynvml.NVML_P2P_CAPS_INDEX_NVLINK
+    index = _pynvml().NVML_P2P_CAPS_INDEX_NVLINK
     status = _ask("DeviceGetP2PStatus", _handle(uuid), _handle(other), index)
-    return None if status is None else bool(status == pynvml.NVML_P2P_STATUS_OK)
+    return None if status is None else bool(status == _pynvml().NVML_P2P_STATUS_OK)
