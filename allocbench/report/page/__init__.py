@@ -1,0 +1,1 @@
+"""The web page. `blocks`, `palette` and `plots` are its building blocks; the rest are its parts."""
