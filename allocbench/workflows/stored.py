@@ -1,8 +1,10 @@
 """Opens stored runs, and tells the user of whatever had to be left out."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from allocbench.report.terminal import tell
+from allocbench.store.files import Unreadable
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Run
 
@@ -19,3 +21,12 @@ def load(entry: Entry) -> Run:
     for warning in run.warnings:
         tell(warning)
     return run
+
+
+def summaries(entries: Iterable[Entry]) -> Iterator[Run]:
+    """One at a time. Another host may prune a run after it was listed."""
+    for entry in entries:
+        try:
+            yield entry.load_summary()
+        except Unreadable as error:
+            tell(f"Skipped: {error}")
