@@ -1,9 +1,27 @@
-"""Builds each .pyx file as a C++ extension. No CUDA headers are needed."""
+"""Builds each .pyx file as a C++ extension, with no CUDA headers, and packs the recorded runs."""
 
+import shutil
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+
+
+class WithRecordedRuns(build_py):
+    """For `allocbench report --example`. An editable install reads them in the checkout."""
+
+    def run(self):
+        super().run()
+        if self.editable_mode:
+            return
+        examples = Path(self.build_lib, "allocbench", "examples")
+        shutil.rmtree(examples, ignore_errors=True)
+        for file in Path("results").glob("reference-*/*"):
+            if file.suffix in (".jsonl", ".summary"):
+                (examples / file.parent.name).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, examples / file.parent.name / file.name)
+
 
 extensions = [
     Extension(
@@ -19,6 +37,7 @@ extensions = [
 ]
 directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 setup(
+    cmdclass={"build_py": WithRecordedRuns},
     ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives),
     options={"build_ext": {"parallel": len(extensions)}},
 )

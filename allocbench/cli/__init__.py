@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from allocbench.cli import advising, measuring, nightly, reading
+from allocbench.cli import advising, measuring, nightly, reading, reporting
 from allocbench.errors import EXPECTED, Exit
 
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
@@ -27,6 +27,7 @@ for command in (
     advising.recommend,
     reading.compare,
     reading.accept,
+    reporting.report,
     nightly.nightly,
 ):
     app.command()(command)

@@ -1,0 +1,62 @@
+"""The report's folder. Nothing in it is replaced or deleted unless an earlier report wrote it."""
+
+import os
+import shutil
+from pathlib import Path
+
+from allocbench.errors import Refusal
+from allocbench.store.files import check_writable, write_whole, writing
+
+PAGE = "index.html"
+SITE = "asv"
+_MANIFEST = ".allocbench-files"
+
+
+def _foreign(path: Path) -> Refusal:
+    return Refusal(f"{path} is not from `allocbench report`; move it, or choose another --out")
+
+
+def check_folder(out: Path, results: Path, signature: str) -> None:
+    """`signature` is near the start of a page that may be replaced."""
+    if out.resolve().is_relative_to(results.resolve()):
+        raise Refusal(f"{out} is inside {results}, where asv would read it; choose another --out")
+    check_writable(out)
+    page, site = out / PAGE, out / SITE
+    with writing(out):
+        if os.path.lexists(page):
+            if page.is_symlink() or not page.is_file():
+                raise _foreign(page)
+            with page.open("rb") as file:
+                if signature.encode() not in file.read(1024):
+                    raise _foreign(page)
+        if os.path.lexists(site) and not (site / _MANIFEST).is_file():
+            raise _foreign(site)
+
+
+def replace_site(out: Path, built: Path) -> None:
+    """A list of the site's files is kept with it, and covers them whenever this is stopped."""
+    site = out / SITE
+    manifest = site / _MANIFEST
+    with writing(site):
+        new, present = _files(built), _files(site)
+        ours = present & set(manifest.read_text().splitlines() if manifest.exists() else ())
+        if taken := (new & present) - ours:
+            raise _foreign(site / min(taken))
+        write_whole(manifest, "\n".join(sorted(ours | new)).encode())
+        for name in new:
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            (site / name).unlink(missing_ok=True)  # never write through a link
+            shutil.copyfile(built / name, site / name)
+        for name in ours - new:
+            (site / name).unlink(missing_ok=True)
+            if not any((site / name).parent.iterdir()):
+                os.removedirs((site / name).parent)  # stops at the manifest's folder
+        write_whole(manifest, "\n".join(sorted(new)).encode())
+
+
+def _files(folder: Path) -> set[str]:
+    return {
+        os.path.relpath(f"{at}/{name}", folder)
+        for at, _, names in os.walk(folder)
+        for name in names
+    }

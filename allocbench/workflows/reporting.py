@@ -1,0 +1,89 @@
+"""Builds the report: the page, and asv's site beside it."""
+
+from __future__ import annotations
+
+import gc
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import allocbench
+from allocbench.errors import Refusal
+from allocbench.report.page.blocks import SIGNATURE, Link, Notice, Part
+from allocbench.store import published
+from allocbench.store.files import write_whole
+from allocbench.store.history import History
+from allocbench.workflows import asv_site
+from allocbench.workflows.stored import open_history
+
+_PACKAGE = Path(allocbench.__file__).parent
+EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
+"""Where a wheel has the recorded runs, and where a checkout has."""
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At Python's usual pace, collecting garbage takes a fifth of a long history's build."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
+def build_report(results: Path, out: Path, run: str | None = None, with_site: bool = True) -> Path:
+    """Returns the page's path. If only asv's site fails, the page is written and says so, and
+    then this raises Refusal."""
+    try:
+        from allocbench.report.page.index import page
+        from allocbench.workflows.gathering import gather
+    except ModuleNotFoundError as error:
+        raise Refusal(f"the report needs a package that is missing: {error.name}") from error
+    published.check_folder(out, results, SIGNATURE)
+    history = open_history(results)
+    if not history.entries:
+        raise Refusal(
+            f"there are no runs in {results}; make one with `allocbench run`, "
+            "or see recorded ones with `allocbench report --example`"
+        )
+    contents, failure = gather(history, run), None
+    try:
+        contents.footer = _site(history, out) if with_site else ["asv's site was not asked for."]
+    except Refusal as error:
+        failure = f"asv's site could not be built: {error}"
+        contents.footer = [Notice(failure, "fail")]
+    path = out / published.PAGE
+    write_whole(path, page(contents).encode())
+    if failure:
+        raise Refusal(f"{path} is written, but {failure}")
+    return path
+
+
+def _site(history: History, out: Path) -> list[Part]:
+    with asv_site.published(history) as made:
+        if made is None:
+            return ["There is no asv site: it follows the usual allocators and workloads only."]
+        folder, count = made
+        published.replace_site(out, folder)
+    return [
+        Link(
+            "asv's site: each metric's history, and the steps in it", f"{published.SITE}/index.html"
+        ),
+        f"It has {count:,} of {len(history.entries):,} runs, and needs a web server, such as "
+        "`allocbench report --serve`.",
+    ]
+
+
+@contextmanager
+def example_results() -> Iterator[Path]:
+    """A results folder with only the recorded runs that ship with the package."""
+    hosts = {host.name: host for top in EXAMPLE_FOLDERS for host in top.glob("reference-*/")}
+    if not hosts:
+        raise Refusal("this installation has no recorded runs; make your own with `allocbench run`")
+    with tempfile.TemporaryDirectory(prefix="allocbench-example-") as scratch:
+        for name, host in hosts.items():
+            Path(scratch, name).symlink_to(host)
+        yield Path(scratch)
