@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocbench.measure.bench import Bench
-from allocbench.measure.model import Model, Staging, copy_k, slab_bytes
+from allocbench.measure.model import Model, Staging, slab_bytes
 from allocbench.measure.suite import (
     BYTES,
     HEADLINE_SECONDS,
@@ -20,6 +20,8 @@ from allocbench.store.run import Metric, Role
 from allocbench.traces.generators import default_model
 from allocbench.workflows.tracking import tracked
 
+WARM_SECONDS = 0.2
+
 
 def tensors(setup: Setup) -> NDArray[np.int64]:
     return (setup.workload or default_model()).sizes_at_peak()
@@ -30,7 +32,8 @@ class HotLoad(Suite):
     """How long does a model take to load and unload, and how much memory does it hold?
 
     A cold load is the first on a new allocator, and a warm one follows an unload. The `_copy`
-    metrics also copy the weights in, from pinned memory.
+    metrics also copy the weights in, from pinned memory. On the host a copy overlaps nothing, so
+    there it follows the plain load, and its time is added.
     """
 
     version = "1"
@@ -62,7 +65,7 @@ class HotLoad(Suite):
 
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
         sizes, staging = tensors(bench.setup), Staging(bench)
-        k = warm_k(bench.traits)
+        k, on_host = warm_k(bench.traits), bench.traits.memory.on_host
 
         with bench.scope():
             meter = bench.meter()
@@ -71,8 +74,10 @@ class HotLoad(Suite):
                 times["startup"] = bench.startup_seconds
             model = Model(bench, allocator, sizes, staging)
 
-            figures.time("cold_load", SYSTEM, model.load.run)
-            weights = Spans.of(bench.lane, model.blocks).fill()
+            seconds = figures.time("cold_load", SYSTEM, model.load.run)
+            if on_host:
+                model.measure_weights(figures, "cold_load_copy", seconds)
+            weights = model.weights() if on_host else Spans.of(bench.lane, model.blocks).fill()
             meter.read()
             read_k = GPU_BOUND if weights.by_kernel else SYSTEM
             figures.time("read", read_k, lambda: weights.check("the tensors"))
@@ -81,12 +86,22 @@ class HotLoad(Suite):
             figures.set("requested_bytes", sizes.sum())
             figures.notes["calls"] = len(sizes)
 
-            for _ in repeats(0.2):
-                figures.time("warm_load", k, model.load.run)
+            def cycle(with_weights: bool) -> float:
+                seconds = figures.time("warm_load", k, model.load.run)
                 model.check_disjoint()
-                figures.time("unload", k, model.unload.run)
-            model.measure_load_with_weights(figures, "warm_load_copy", copy_k(bench.traits))
-            model.unload.run()
+                if with_weights:
+                    model.measure_weights(figures, "warm_load_copy", seconds)
+                    model.check_weights()
+                return seconds + figures.time("unload", k, model.unload.run)
+
+            if cycle(with_weights=on_host) < WARM_SECONDS:
+                for _ in repeats(WARM_SECONDS):
+                    cycle(with_weights=False)
+            if on_host:
+                return
+            model.measure_weights(figures, "warm_load_copy")
+            model.check_weights()
 
         model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)
-        model.measure_load_with_weights(figures, "cold_load_copy", SYSTEM)
+        model.measure_weights(figures, "cold_load_copy")
+        model.check_weights()

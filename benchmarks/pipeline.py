@@ -9,6 +9,7 @@ from allocators.sizes import GiB, MiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks, Variable
 from allocbench.measure.lane import Lane
+from allocbench.measure.model import copy_k
 from allocbench.measure.program import Program, run_together
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
@@ -110,7 +111,7 @@ class Pipeline(Suite):
         check(seed)
         figures.memory(meter)
 
-        k = GPU_BOUND if pinned and (bench.traits.caches or in_place) else SYSTEM
+        k = GPU_BOUND if in_place else copy_k(bench.traits) if pinned else SYSTEM
         for _ in repeats(0.05):
             result_seed.set(seed := new_seed())
             with figures.batch(k) as times:

@@ -78,7 +78,13 @@ def test_two_lanes_on_one_gpu_say_so(cli, any_driver):
 
 def test_transfers_cover_every_kind_of_memory(cli, any_driver):
     results = cli.measure(
-        *any_driver, "-s", "transfers:max_bytes=3MiB", "--with", "host-caching:upstream=pinned"
+        *any_driver,
+        "-s",
+        "transfers:max_bytes=3MiB",
+        "--with",
+        "host-caching:upstream=pinned",
+        "--with",
+        "async-pool",
     )
     assert {result["status"] for result in results} == {"ok"}
     works = {(result["allocator"], result["params"]["work"]) for result in results}

@@ -135,6 +135,14 @@ def test_a_new_linux_is_listed_and_an_unfinished_run_cannot_pass():
     assert interleaved({"complete": False}).verdict is Verdict.INCONCLUSIVE
 
 
+def test_times_with_another_k_are_not_compared():
+    old, new = make_run(group="g"), make_run(group="g")
+    for sample in old.rows[1].samples:
+        sample.metrics["startup"] = sample.metrics["startup"]._replace(k=0)
+    comparison = compare([old], [new], Rule())
+    assert (comparison.verdict, len(comparison.changes)) == (Verdict.PASS, 7)
+
+
 def test_only_equal_workloads_are_compared():
     old, new = make_run(group="g"), make_run(group="g", factors={SLOW: 9})
     new.rows[1].workload = "other"

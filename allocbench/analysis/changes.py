@@ -156,7 +156,9 @@ class Changes:
             for name, metric in self._new[-1].suites[row.suite].metrics.items():
                 pooled = _pick(before.pooled, name), _pick(after.pooled, name)
                 if metric.role is not Role.CONTEXT and all(pooled):
-                    yield self._metric(row, name, metric, before, after, pooled)
+                    yield from filter(
+                        None, [self._metric(row, name, metric, before, after, pooled)]
+                    )
 
     def _loss(self, row: Row) -> Finding:
         if not row.samples:
@@ -174,15 +176,18 @@ class Changes:
         before: _Stages,
         after: _Stages,
         pooled: tuple[list[Level], list[Level]],
-    ) -> Change:
+    ) -> Change | None:
         old, new = (sum(level.typical.value for level in side) / len(side) for side in pooled)
         change = Change(*row.key[:2], row.params, metric=name, unit=metric.unit, old=old, new=new)
         k = pooled[1][0].typical.k
+        comparable = all(x.typical.reference != 1 and x.typical.k == k for s in pooled for x in s)
+        if metric.unit != "bytes" and not comparable:
+            return None  # a zero, or figures that releases have adjusted differently
         if row.headline and metric.role is Role.HEADLINE:
             change.limit = self._rule.system_limit if k == 0.5 else self._rule.limit
         if metric.unit == "bytes":
             _judge_bytes(change, *pooled, self._rule.margin)
-        elif all(level.typical.reference != 1 for side in pooled for level in side):
+        else:
             first = _pick(before.first, name), _pick(after.first, name)
             own = before.fresh if self._design is Design.INTERLEAVED else before.pooled
             fresh = _pick(own, name), _pick(after.fresh, name)

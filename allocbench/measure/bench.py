@@ -74,7 +74,9 @@ class Bench:
 
         def allocate() -> int:
             with lane.nearby():  # whole pages, or a block under test could use the rest unseen
-                return self.helper(spec, lane).allocate(round_up(nbytes, PAGE_BYTES))
+                pointer = self.helper(spec, lane).allocate(round_up(nbytes, PAGE_BYTES))
+            self.drain()  # a pool's block is ready only for the stream that it was taken on
+            return pointer
 
         return self.once((spec, nbytes, lane, name), allocate)
 

@@ -348,7 +348,7 @@ class Heap(Strategy):
     def _heap_bytes(self) -> int:
         """It can't be enlarged once used, so this allows for headers and for holes never reused."""
         needed = int((self.schedule.versions + 128).sum())
-        return round_up(needed + needed // 2 + 8 * MiB, PAGE_BYTES)
+        return round_up(4 * needed + 64 * MiB, PAGE_BYTES)
 
     def _reserve(self) -> float:
         began, limit = loop.now_ns(), cuda.bindings().CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE
@@ -367,8 +367,10 @@ class Heap(Strategy):
         addresses, old = self._each("malloc_each", after), self.addresses[arrays]
         if not addresses.all():
             self._each("free_each", addresses)
+            failed = after[addresses == 0]
             raise OutOfMemory(
-                f"malloc in a kernel failed, in a heap of {format_size(self._heap_bytes)}"
+                f"malloc in a kernel failed for {len(failed):,} blocks of up to "
+                f"{format_size(failed.max())}, in a heap of {format_size(self._heap_bytes)}"
             )
         if before.any():
             self._move(addresses, old, before)

@@ -21,8 +21,9 @@ def slab_bytes(sizes: NDArray[np.int64]) -> int:
 
 
 def copy_k(traits: Traits) -> float:
-    """For a warm load that copies the weights in."""
-    return SYSTEM if traits.memory.on_host or not traits.caches else GPU_BOUND
+    """For work that allocates and copies. The link bounds it, unless the allocator's calls wait."""
+    hidden = traits.caches or traits.free_order.stream_ordered
+    return GPU_BOUND if hidden and not traits.memory.on_host else SYSTEM
 
 
 class Staging:
@@ -63,10 +64,13 @@ class Model:
 
     @cached_property
     def load_with_weights(self) -> Program:
+        return self._copying(allocates=True)
+
+    def _copying(self, allocates: bool) -> Program:
         program, blocks, stream = Program(self._lane), self.blocks, self._stream
         pieces = (self._owners, self._offsets, self._sizes, self._staging.address + self._sources)
         for tensor, offset, nbytes, source in zip(*(part.tolist() for part in pieces), strict=True):
-            if offset == 0:
+            if allocates and offset == 0:
                 program.allocate(blocks, stream, tensor)
             if blocks.memory.on_host:
                 program.copy_on_host(blocks[tensor] + offset, source, nbytes)
@@ -74,17 +78,27 @@ class Model:
                 program.copy(blocks[tensor] + offset, source, nbytes, stream)
         return program.wait(stream)
 
-    def measure_load_with_weights(self, figures: Figures, metric: str, k: float) -> None:
+    def measure_weights(
+        self, figures: Figures, metric: str, loaded_in: float | None = None
+    ) -> None:
+        """Times a load with weights; or, given the seconds that a load has just taken, copies the
+        weights into its blocks and reports the sum."""
+        if loaded_in is not None:
+            self.check_disjoint()
+        program = self.load_with_weights if loaded_in is None else self._copying(allocates=False)
         self._staging.renew()
-        figures.time(metric, k, self.load_with_weights.run)
-        self.check_weights()
+        k = copy_k(self.blocks.allocator.traits)
+        figures.time(metric, k, lambda: (loaded_in or 0) + program.run())
 
     def check_disjoint(self) -> None:
         check_disjoint(self.blocks)
 
-    def check_weights(self) -> None:
+    def weights(self) -> Spans:
+        """What the latest copy should have left in the blocks."""
         self.check_disjoint()
         pointers = self.blocks.pointers[self._owners] + self._offsets.astype(np.uint64)
         firsts = self._staging.seed + self._sources // WORD
-        spans = Spans.at(self._lane, self.blocks.memory, pointers, self._sizes, firsts)
-        spans.check("the copied weights")
+        return Spans.at(self._lane, self.blocks.memory, pointers, self._sizes, firsts)
+
+    def check_weights(self) -> None:
+        self.weights().check("the copied weights")

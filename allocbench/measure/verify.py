@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,7 +22,11 @@ from allocbench.measure.program import THREADS_PER_BLOCK, Program
 WORD = 8
 _TABLE_OFFSET = 256
 _TABLE_ROWS = (SCRATCH_BYTES - _TABLE_OFFSET) // (3 * WORD)
+_MOST_THREADS = 8
+_BYTES_A_THREAD = 16 * MiB
 _seeds = itertools.count(1)
+
+T = TypeVar("T")
 
 
 class WrongData(Exception):
@@ -83,7 +91,7 @@ class Spans:
         if self.by_kernel:
             self._launch("fill_spans")
         else:
-            loop.fill(self.table)
+            self._on_host(loop.fill)
         return self
 
     def check(self, what: str) -> float:
@@ -94,7 +102,7 @@ class Spans:
             wrong.check(what)
             return seconds
         start = loop.now_ns()
-        expect_none(loop.check(self.table), what)
+        expect_none(sum(self._on_host(loop.check)), what)
         return (loop.now_ns() - start) / 1e9
 
     @property
@@ -102,6 +110,19 @@ class Spans:
         if self.memory is Memory.PINNED:
             return bool(self.lane.device.attribute("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"))
         return self.memory.for_kernels
+
+    def _on_host(self, work: Callable[[NDArray[np.uint64]], T]) -> list[T]:
+        """One thread would spend longer on a large check than the suite does on its work."""
+        ends = np.cumsum(self.table[:, 1])
+        total = int(ends[-1]) if len(ends) else 0
+        threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)), total // _BYTES_A_THREAD)
+        if threads < 2:
+            return [work(self.table)]
+        parts = np.split(
+            self.table, np.searchsorted(ends, np.arange(1, threads) * total // threads)
+        )
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(work, parts))
 
     def _launch(self, kernel: str, *arguments: int) -> float:
         stream, table, seconds = self.lane.stream, self.lane.scratch + _TABLE_OFFSET, 0.0

@@ -41,6 +41,7 @@ class Occasion:
     wait_seconds: float = 0
     needs_gpu: bool = False
     resume: bool = False
+    probe: bool = True
 
 
 @dataclass
@@ -80,7 +81,7 @@ def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
             file.drop_torn_line()
         made = list(unfinished)
         for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
-            run.probes = host.probe(driver, schedule.site)
+            run.probes = host.probe(driver, schedule.site) if occasion.probe else {}
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
             made.append(RunFile.create(occasion.results, run))

@@ -105,6 +105,6 @@ def _run_file(suite: str, allocator: str) -> Path:
     if not folder.exists():
         rounds = int(os.environ.get(ROUNDS_VARIABLE, 0)) or None
         request = Request(suites=[suite], allocators=[allocator], rounds=rounds)
-        with measurement(request, Occasion(folder, "asv")):
+        with measurement(request, Occasion(folder, "asv", probe=False)):
             pass
     return next(folder.glob(f"*/*{RUN_SUFFIX}"))
