@@ -37,7 +37,7 @@ spec:
             - name: allocbench
               image: allocbench:0.1.0
               # The pod's own host name is new every night, so it would never have a baseline.
-              args: [nightly, --host, $(NODE_NAME), --results, /results, --keep-days, "365"]
+              args: [nightly, --host, $(NODE_NAME), --results, /results, --no-report, --keep-days, "365"]
               env:
                 - name: NODE_NAME
                   valueFrom:

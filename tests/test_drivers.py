@@ -48,6 +48,7 @@ def test_a_fleets_nights_before_and_after_a_driver_change(cli):
         path = f"{folder}:{cli.env['LD_LIBRARY_PATH']}"  # as a real installation is found
         cli(
             "nightly",
+            "--no-report",
             "--host",
             host,
             "--rounds",
@@ -86,7 +87,7 @@ def test_a_fleets_nights_before_and_after_a_driver_change(cli):
 
 
 def test_a_night_that_cannot_resume_starts_afresh(cli):
-    options = ["nightly", "--host", "h", "--rounds", 1, "--resume", *work(cli)]
+    options = ["nightly", "--no-report", "--host", "h", "--rounds", 1, "--resume", *work(cli)]
     cli(*options, *cli.driver(devices=1), "--profile", "quick")
     (path,) = cli.results.glob("h/*.jsonl")
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:3]))
@@ -97,7 +98,16 @@ def test_a_night_that_cannot_resume_starts_afresh(cli):
 
 def test_a_night_waits_for_a_busy_gpu_and_then_gives_up(cli):
     (busy := cli.folder / "busy").write_text("4242\n")
-    options = ["nightly", *cli.driver(devices=1), "--host", "h", "--rounds", 1, *work(cli)]
+    options = [
+        "nightly",
+        "--no-report",
+        *cli.driver(devices=1),
+        "--host",
+        "h",
+        "--rounds",
+        1,
+        *work(cli),
+    ]
     done = cli(*options, "--wait", "1s", expect=2, STANDIN_BUSY_FILE=str(busy))
     assert "gave up after 1 s: another process is computing" in done.stderr
     assert 'allocbench_exit_code{host="h"} 2' in (cli.results / "h" / "allocbench.prom").read_text()
@@ -110,3 +120,10 @@ def test_a_night_waits_for_a_busy_gpu_and_then_gives_up(cli):
     assert "Waiting up to 20 s" in waiting.stderr.readline()
     busy.unlink()
     assert "starts the host's baseline" in waiting.communicate()[0]
+
+
+def test_a_night_rebuilds_the_report_and_outlives_its_failure(cli):
+    options = ["nightly", *cli.driver(devices=1), "--host", "h", "--rounds", 1, *work(cli)]
+    cli(*options, "--profile", "quick")
+    assert "Stand-in GPU" in (cli.folder / "report" / "index.html").read_text()
+    assert "was not rebuilt" in cli(*options, "--out", "/dev/null/report").stderr

@@ -128,6 +128,16 @@ def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
     assert "holds no run" in cli.refusal("recommend", "--results", "elsewhere")
 
 
+def test_the_answer_can_be_a_page(cli, stored):
+    cli("recommend", "--framework", "cuda", "--html", "answer.html")
+    page = (cli.folder / "answer.html").read_text()
+    assert "<h1>Use async-pool:release=max</h1>" in page
+    assert "<svg" in page
+    assert "#include &lt;" in page
+    (cli.folder / "mine.html").write_text("my own page")
+    assert "mine.html" in cli.refusal("recommend", "--html", "mine.html")
+
+
 def trace_in(folder):
     calls = [(False, 1, 20 * MiB), (False, 2, 20 * MiB), (True, 1, 20 * MiB)]
     write(from_calls("test", as_calls([(*call, 0, 0, 0) for call in calls])), folder / "a.trace")

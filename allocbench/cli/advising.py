@@ -60,6 +60,9 @@ def recommend(
     timeout: options.Timeout = None,
     allow_busy: options.AllowBusy = False,
     json: options.Json = False,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Also write the answer as a page.")
+    ] = None,
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Search allocators and settings for a workload, and print a configuration to paste.
@@ -69,6 +72,9 @@ def recommend(
     from allocators.settings import one_of, positive_size
     from allocbench.analysis.choosing import Goal
     from allocbench.report import document, recommendation
+    from allocbench.report.page.blocks import SIGNATURE
+    from allocbench.store import published
+    from allocbench.store.files import write_whole
     from allocbench.store.run import Status
     from allocbench.traces.reshaping import scale_factor
     from allocbench.workflows import recommending
@@ -86,11 +92,17 @@ def recommend(
     )
     effort = recommending.Effort(driver, options.parse_devices(devices), rounds, timeout)
     occasion = Occasion(results, default_host_name(), allow_busy)
+    if html:
+        published.check_page(html, SIGNATURE)
     answer = recommending.recommend(question, occasion, effort)
     if json:
         options.print_json(recommendation.as_json(answer))
     else:
         document.show(recommendation.document(answer))
+    if html:
+        from allocbench.report.page.advice import page
+
+        write_whole(html, page(answer).encode())
     faults = {Status.CRASHED, Status.WRONG_DATA} & {each.status for each in answer.ruled_out}
     raise typer.Exit(Exit.FAILED if faults and not answer.source.run else Exit.DONE)
 

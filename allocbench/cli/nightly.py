@@ -25,6 +25,11 @@ KeepDays = Annotated[
     int | None,
     Option("--keep-days", metavar="N", min=0, max=36500, help="Delete this host's older runs."),
 ]
+Out = Annotated[
+    Path | None,
+    Option("--out", metavar="DIR", help="For the report; by default `report`, beside --results."),
+]
+NoReport = Annotated[bool, Option("--no-report", help="Don't rebuild the report.")]
 Nodes = Annotated[
     list[str] | None,
     Option("--slurm", metavar="NODES", help="Run on each of these nodes, such as gpu[01-04],gpu9."),
@@ -84,6 +89,8 @@ def nightly(
     wait: Wait = "30m",
     textfile: Textfile = None,
     keep_days: KeepDays = None,
+    out: Out = None,
+    no_report: NoReport = False,
     nodes: Nodes = None,
     partition: Partition = None,
     account: Account = None,
@@ -108,8 +115,14 @@ def nightly(
     request = parse_request(context, "standard")
     rule = options.parse_rule(margin, limit, system_limit)
     seconds = options.parse_duration(wait, "--wait")
+
+    def end(code: int) -> typer.Exit:
+        if not (no_report or fleet_tag):  # a fleet's report is built once, by the submitter
+            _rebuild_report(results, out or results.absolute().parent / "report")
+        return typer.Exit(code)
+
     if nodes:
-        raise typer.Exit(_on_slurm(context, request, seconds, results, textfile))
+        raise end(_on_slurm(context, request, seconds, results, textfile))
     if misplaced := sorted(_given(context).keys() & _FOR_SLURM):
         raise Refusal(f"{misplaced[0]} goes with --slurm")
     occasion = Occasion(results, host or default_host_name(), allow_busy, seconds, True, resume)
@@ -118,7 +131,19 @@ def nightly(
     if keep_days is not None:
         deleted = upkeep.prune(open_history(results), occasion.host, keep_days)
         terminal.tell(f"Deleted {deleted} runs that were older than {keep_days} days.")
-    raise typer.Exit(night.exit_code)
+    raise end(night.exit_code)
+
+
+def _rebuild_report(results: Path, out: Path) -> None:
+    """The night's verdict stands whatever becomes of its report."""
+    from allocbench.report.terminal import tell
+
+    try:
+        from allocbench.workflows.reporting import build_report
+
+        tell(f"The report is {build_report(results, out)}")
+    except Exception as error:
+        tell(f"The report was not rebuilt: {error}")
 
 
 def _given(context: typer.Context) -> dict[str, list[str]]:
@@ -158,7 +183,7 @@ def _on_slurm(
         account=values["account"],
         extra=values["sbatch"] or (),
     )
-    kept_here = _FOR_SLURM | {"--textfile"}
+    kept_here = _FOR_SLURM | {"--textfile", "--out", "--no-report"}
     arguments = [each for option in given if option not in kept_here for each in given[option]]
     fleet = Fleet(results, arguments, options.parse_duration(values["file_wait"], "--file-wait"))
     fleet.run(values["nodes"], terms)

@@ -16,20 +16,24 @@ def _foreign(path: Path) -> Refusal:
     return Refusal(f"{path} is not from `allocbench report`; move it, or choose another --out")
 
 
-def check_folder(out: Path, results: Path, signature: str) -> None:
+def check_page(page: Path, signature: str) -> None:
     """`signature` is near the start of a page that may be replaced."""
-    if out.resolve().is_relative_to(results.resolve()):
-        raise Refusal(f"{out} is inside {results}, where asv would read it; choose another --out")
-    check_writable(out)
-    page, site = out / PAGE, out / SITE
-    with writing(out):
+    check_writable(page.parent)
+    with writing(page):
         if os.path.lexists(page):
             if page.is_symlink() or not page.is_file():
                 raise _foreign(page)
             with page.open("rb") as file:
                 if signature.encode() not in file.read(1024):
                     raise _foreign(page)
-        if os.path.lexists(site) and not (site / _MANIFEST).is_file():
+
+
+def check_folder(out: Path, results: Path, signature: str) -> None:
+    if out.resolve().is_relative_to(results.resolve()):
+        raise Refusal(f"{out} is inside {results}, where asv would read it; choose another --out")
+    check_page(out / PAGE, signature)
+    with writing(out):
+        if os.path.lexists(site := out / SITE) and not (site / _MANIFEST).is_file():
             raise _foreign(site)
 
 

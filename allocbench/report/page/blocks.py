@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from allocbench.report.document import Heading, Table
+from allocbench.report.document import Code, Heading, Table
 from allocbench.report.units import printable
 
 SIGNATURE = '<meta name="generator" content="allocbench">'
@@ -68,7 +68,7 @@ class Picks:
     lines: list[Pick]
 
 
-Part = Heading | Table | Notice | Link | Folded | Chart | Picks | str
+Part = Heading | Table | Code | Notice | Link | Folded | Chart | Picks | str
 
 
 @dataclass
@@ -117,6 +117,9 @@ def _part(part: Part) -> str:
             return f"<h3>{_text(part.text)}</h3>"
         case Table():
             return _table(part)
+        case Code():
+            lines = "\n".join(map(_text, part.text.splitlines()))
+            return f"<pre class=wide>{lines}</pre>"
         case Notice():
             return f'<p class="notice {_text(part.tone)}">{_prose(part.text)}</p>'
         case Link():

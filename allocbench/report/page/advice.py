@@ -1,0 +1,35 @@
+"""The answer of `recommend` as a page."""
+
+from allocbench.report import recommendation, units
+from allocbench.report.document import Heading, Table
+from allocbench.report.page import plots
+from allocbench.report.page.blocks import Chart, render
+from allocbench.report.page.palette import Palette
+from allocbench.report.recommendation import Recommendation
+
+
+def page(answer: Recommendation) -> str:
+    title, *parts = recommendation.document(answer)
+    assert isinstance(title, Heading)
+    opening = next((i for i, part in enumerate(parts) if isinstance(part, Heading)), len(parts))
+    return render(title.text, [*parts[:opening], _trade_off(answer), *parts[opening:]], [])
+
+
+def _trade_off(answer: Recommendation) -> Chart:
+    options, palette, metric = answer.options, Palette(), units.title(answer.metric)
+    with plots.drawing(1, 1, 4) as drawing:
+        (panel,) = drawing.panels
+        for option in options:
+            look, place = palette[option.allocator], (option.seconds, option.peak_bytes)
+            panel.plot(*place, linestyle="", **plots.pen(look, hollow=not option.efficient))
+            drawing.explain(option.allocator, look)
+        plots.write_beside(panel, answer.choice.seconds, answer.choice.peak_bytes, "the choice")
+        plots.log_axis(panel.xaxis, "seconds", (each.seconds for each in options), metric, 0.12)
+        plots.linear_axis(panel.yaxis, "bytes", max(each.peak_bytes for each in options), "peak")
+    lines = [
+        [o.allocator, units.figure(o.seconds, "seconds"), units.figure(o.peak_bytes, "bytes")]
+        for o in options
+    ]
+    reading = "Lower and further left is better; another allocator beats a hollow mark on both."
+    table = Table(["allocator", metric, "peak"], lines, (1, 2))
+    return Chart("Time against memory", reading, drawing.svg, table)
