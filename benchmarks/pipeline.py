@@ -1,4 +1,5 @@
 import mmap
+from contextlib import suppress
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -170,6 +171,9 @@ class Arrays:
         self.nbytes = element_count(bench.setup) * WORD
         self.shares = shares(element_count(bench.setup), len(bench.lanes))
         self._pages = [mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE) for _ in range(2)]
+        for pages in self._pages:
+            with suppress(OSError):  # as NumPy asks for its large arrays
+                pages.madvise(mmap.MADV_HUGEPAGE)
         self.source, self.target = (np.frombuffer(p, np.uint8).ctypes.data for p in self._pages)
         for lane, share in zip(bench.lanes, self.shares, strict=True):
             starts = [self.source + share.start * WORD, self.target + share.start * WORD]

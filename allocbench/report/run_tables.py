@@ -13,7 +13,7 @@ from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 def print_run(run: Run, everything: bool = False) -> None:
     facts = run.facts
     say(
-        f"{units.describe(facts)}, {facts.profile}, {facts.rounds} round{'s' * (facts.rounds > 1)}",
+        f"{units.describe(facts)}, {facts.profile}, {units.rounds(facts)}",
         "bold",
     )
     for caveat in units.caveats(facts):

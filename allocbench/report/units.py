@@ -49,6 +49,10 @@ def describe(facts: Facts) -> str:
     return f"run {facts.id[:8]} on {facts.host} ({hardware}), {when} UTC"
 
 
+def rounds(facts: Facts) -> str:
+    return f"{facts.rounds} round{'s' * (facts.rounds > 1)}"
+
+
 def caveats(facts: Facts) -> list[str]:
     """What a reader must know before trusting a run's figures."""
     found = {

@@ -1,12 +1,17 @@
 """Compiles the `.cu` files here, and loads them."""
 
+import hashlib
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from allocators import cuda
 from allocators.base import require
 from allocators.errors import Unsupported
+from allocbench.errors import Refusal
+from allocbench.store.files import write_whole
 
 _FOLDER = Path(__file__).parent
 
@@ -21,18 +26,32 @@ def architecture(device: cuda.Device) -> str:
 
 
 def compile_cubin(module: str, architecture: str) -> bytes:
-    """Machine code, since compiling PTX would need more of a `--driver` folder than libcuda."""
+    """Machine code, since compiling PTX would need more of a `--driver` folder than libcuda. It is
+    kept in the user's cache folder, if that can be written."""
     nvrtc = require("cuda.bindings.nvrtc")
+    try:
+        compiler = nvrtc.nvrtcVersion()[1:]
+    except RuntimeError as error:
+        raise Unsupported(f"NVRTC can't be loaded: {str(error).splitlines()[0]}") from error
+    headers = [path.read_text() for path in sorted(_FOLDER.glob("*.h"))]
+    key = hashlib.sha256(repr((compiler, architecture, _source(module), headers)).encode())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cached = Path(home, "allocbench", f"{key.hexdigest()[:24]}.cubin")
+    with suppress(OSError):
+        return cached.read_bytes()
+    cubin = _compile(nvrtc, module, architecture)
+    with suppress(Refusal):
+        write_whole(cached, cubin)
+    return cubin
 
+
+def _compile(nvrtc: Any, module: str, architecture: str) -> bytes:
     def read(what: str, program: Any) -> bytes:
         buffer = b" " * int(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
         getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
         return buffer
 
-    try:
-        _, program = nvrtc.nvrtcCreateProgram(_source(module).encode(), module.encode(), 0, [], [])
-    except RuntimeError as error:
-        raise Unsupported(f"NVRTC can't be loaded: {str(error).splitlines()[0]}") from error
+    _, program = nvrtc.nvrtcCreateProgram(_source(module).encode(), module.encode(), 0, [], [])
     options = [f"-arch={architecture}".encode(), f"-I{_FOLDER}".encode(), b"-std=c++17"]
     if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
         log = " ".join(read("ProgramLog", program).decode().strip("\0").split())

@@ -82,7 +82,7 @@ def _opening(contents: Contents, found: list[Findings], palette: Palette) -> lis
 
 def _suite(findings: Findings, palette: Palette) -> Section:
     run, name = findings.run, findings.suite
-    about = f"From {units.describe(run.facts)}, {run.facts.rounds} rounds. "
+    about = f"From {units.describe(run.facts)}, {units.rounds(run.facts)}. "
     parts: list[Part] = [about + case_label(findings.common)]
     parts += map(Notice, units.caveats(run.facts))
     if findings.rankings:
