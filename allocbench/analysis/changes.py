@@ -201,7 +201,8 @@ class Changes:
         excess = sorted(
             between - shifts.spread_within([*timing.pooled[0], *timing.pooled[1]])
             for timing in self._timings
-            if timing.k == k and (between := shifts.spread_between(*timing.pooled)) is not None
+            if timing.k == k
+            and (between := shifts.spread_between(*map(shifts.scores, timing.pooled))) is not None
         )
         kept = excess[: len(excess) - len(excess) // 20]
         return max(shifts.LEAST_DRIFT**2, fmean(kept) if kept else 0)

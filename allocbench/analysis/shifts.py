@@ -39,9 +39,8 @@ class Shift(NamedTuple):
         return float(stdtrit(self.freedom, 0.975)) * self.error + self.doubt
 
 
-def score(level: Level) -> float:
-    value, reference, k = level.typical
-    return math.log(value) - k * math.log(reference)
+def scores(levels: Sequence[Level]) -> list[float]:
+    return [math.log(value) - k * math.log(reference) for (value, reference, k), _, _ in levels]
 
 
 def _mean(numbers: Sequence[float]) -> float:
@@ -49,7 +48,8 @@ def _mean(numbers: Sequence[float]) -> float:
 
 
 def _doubt(old: Sequence[Level], new: Sequence[Level]) -> float:
-    before, after = (_mean([math.log(x.typical.reference) for x in side]) for side in (old, new))
+    before = _mean([math.log(level.typical.reference) for level in old])
+    after = _mean([math.log(level.typical.reference) for level in new])
     return abs(after - before) * _REFERENCE_DOUBT.get(old[0].typical.k, 0)
 
 
@@ -65,16 +65,16 @@ def _combined(*parts: tuple[float, float]) -> tuple[float, float]:
 def side_by_side(old: Level, new: Level) -> Shift:
     """Yuen's test (Biometrika 61, 1974), for processes that took turns on one host."""
     error, freedom = _combined((old.error**2, old.freedom), (new.error**2, new.freedom))
-    return Shift(score(new) - score(old), error, freedom, _doubt([old], [new]))
+    before, after = scores([old, new])
+    return Shift(after - before, error, freedom, _doubt([old], [new]))
 
 
-def spread_between(*sides: Sequence[Level]) -> float | None:
-    """The variance between runs on one driver; None if no side has two."""
+def spread_between(*sides: Sequence[float]) -> float | None:
+    """The variance between the scores of runs on one driver; None if no side has two."""
     squares, freedom = 0.0, 0
-    for side in sides:
-        scores = [score(level) for level in side]
+    for scores in sides:
         middle = _mean(scores)
-        squares += sum((each - middle) ** 2 for each in scores)
+        squares += sum([(each - middle) ** 2 for each in scores])
         freedom += len(scores) - 1
     return squares / freedom if freedom else None
 
@@ -86,15 +86,15 @@ def spread_within(levels: Sequence[Level]) -> float:
 def run_against_run(old: Sequence[Level], new: Sequence[Level], drift: float) -> Shift:
     """The run is the unit. A few runs can agree by luck, so their variance is taken to be at least
     the noise within them plus `drift`, the variance that like metrics show between runs."""
-    between = spread_between(old, new) or 0.0
+    before, after = scores(old), scores(new)
+    between = spread_between(before, after) or 0.0
     error, freedom = _combined(
         *(
             (max(between, spread_within(side) + drift) / len(side), sum(x.freedom for x in side))
             for side in (old, new)
         )
     )
-    size = _mean([score(level) for level in new]) - _mean([score(level) for level in old])
-    return Shift(size, error, freedom, _doubt(old, new))
+    return Shift(_mean(after) - _mean(before), error, freedom, _doubt(old, new))
 
 
 def holm(p_values: Sequence[float], alpha: float, family: int = 0) -> list[bool]:

@@ -44,4 +44,6 @@ def main() -> None:
         tell(f"allocbench: {getattr(error, 'format_message', error.__str__)()}")
     except Exception:
         traceback.print_exc()
+    finally:
+        gc.freeze()  # spares the interpreter a last walk over them all
     sys.exit(Exit.REFUSED)  # Python's own 1 would read as a regression
