@@ -178,11 +178,19 @@ def test_a_missing_or_broken_library_costs_its_own_row(cli, plugin):
         (["--resume"], "no unfinished run"),
         (["--rounds", "0"], "--rounds"),
         (["--rouds", "2"], "--rounds"),
+        (["--without", "zerocopy"], "did you mean 'zero-copy'"),
+        (["-a", "slab", "--without", "slab"], "leaves no allocator"),
     ],
 )
 def test_bad_input_is_refused_in_one_line_before_anything_is_measured(cli, arguments, message):
     assert message in cli.refusal("run", *cli.driver(), *arguments)
     assert not cli.results.exists()
+
+
+def test_an_allocator_can_be_left_out_of_a_profile(cli):
+    options = ["-shot_load", "--workload", cli.model(SIZES), "--without", "async-pool"]
+    measured = statuses(cli.measure(*cli.driver(), *options, "--without", "rmm-pool"))
+    assert list(measured) == ["cuda-malloc", "host-caching", "zero-copy"]
 
 
 def test_a_workload_that_does_not_fit_is_refused_with_both_figures(cli):

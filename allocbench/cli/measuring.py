@@ -29,6 +29,7 @@ def parse_request(context: typer.Context, usual_profile: str) -> Request:
         drivers=list(given["drivers"] or ()),
         rounds=given["rounds"],
         timeout=given["timeout"],
+        left_out=list(given["without"] or ()),
     )
 
 
@@ -38,6 +39,7 @@ def run(
     suites: options.Suites = None,
     allocators: options.Allocators = None,
     extra: options.With = None,
+    without: options.Without = None,
     workload: options.Workload = None,
     devices: options.Devices = None,
     drivers: options.Drivers = None,

@@ -74,6 +74,7 @@ def nightly(
     suites: options.Suites = None,
     allocators: options.Allocators = None,
     extra: options.With = None,
+    without: options.Without = None,
     workload: options.Workload = None,
     devices: options.Devices = None,
     drivers: options.Drivers = None,

@@ -31,6 +31,10 @@ Allocators = Annotated[
 With = Annotated[
     list[str] | None, Option("--with", metavar="SPEC", help="Adds to the profile's allocators.")
 ]
+Without = Annotated[
+    list[str] | None,
+    Option("--without", metavar="NAME", help="Leaves out an allocator, whatever its settings."),
+]
 Workload = Annotated[
     str | None, Option("--workload", metavar="FILE", help="Your model or trace, in place of ours.")
 ]

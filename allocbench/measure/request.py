@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from allocators import Spec, Unsupported
+from allocators import Spec, Unsupported, names
 from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
 from allocbench.measure.host import SYSTEM_DRIVER
@@ -34,6 +34,8 @@ class Request:
     drivers: list[str] = field(default_factory=list)
     rounds: int | None = None
     timeout: float | None = None
+    left_out: list[str] = field(default_factory=list)
+    """Allocators' names."""
 
     def check(self) -> None:
         """Raises for anything that is wrong whatever the host."""
@@ -44,6 +46,11 @@ class Request:
                 Spec.parse(spec)
             except Unsupported:
                 continue  # costs its own rows
+        for name in self.left_out:
+            if name not in names():
+                raise unknown("allocator", name, names())
+        if not any(self.allocators_for(suite, has_gpu=True) for suite, _ in self.chosen_suites):
+            raise Refusal("--without leaves no allocator to measure")
         if not any(suite.takes_workload for suite, _ in self.chosen_suites) and self.workload:
             takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
             raise Refusal(f"none of the chosen suites takes --workload; use -s {takers}")
@@ -81,4 +88,5 @@ class Request:
         if not has_gpu and not suite.least_lanes:
             usual += WITHOUT_GPU
         specs = [*(self.allocators or usual), *self.extra_allocators]
-        return list(dict.fromkeys(spec.strip() for spec in specs))
+        kept = (spec.strip() for spec in specs if name_of(spec) not in self.left_out)
+        return list(dict.fromkeys(kept))
