@@ -21,6 +21,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_LAZY_IMPORTS = ("numpy.ctypeslib", "numpy.ma", "numpy.random")
+"""Each worker would spend a tenth of a second on these."""
 
 
 def _die_with(parent: int) -> None:
@@ -33,7 +35,7 @@ def _preload(library: str, modules: list[str]) -> None:
     """What fails here fails again in the worker, which reports it."""
     with suppress(OSError):
         ctypes.CDLL(library, os.RTLD_GLOBAL)  # later loads of libcuda.so.1 get this one
-    for module in ("allocbench.measure.worker", "cuda.bindings.driver", *modules):
+    for module in ("allocbench.measure.worker", "cuda.bindings.driver", *_LAZY_IMPORTS, *modules):
         with suppress(Exception):
             importlib.import_module(module)
     importlib.import_module("allocbench.measure.suite").suites()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 import threading
+from array import array
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +24,7 @@ Operand = int | Ref
 THREADS_PER_BLOCK = 256
 MOST_BLOCKS = 8192
 _STOPS = 64
+_pack_op = struct.Struct(f"{loop.OP.itemsize // 8}Q").pack
 
 
 class Program:
@@ -29,8 +32,8 @@ class Program:
 
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
-        self._parts: list[NDArray[np.void]] = []
-        self._operands: list[NDArray[np.uint64]] = []
+        self._parts: list[bytes] = []  # NumPy takes 50 µs to make and join each small record array
+        self._operands: list[object] = []
         self._blocks: dict[int, Blocks] = {}
         self._names: dict[int, str] = {}
         self._context = 0
@@ -64,6 +67,12 @@ class Program:
         self, blocks: Blocks, which: ArrayLike | None, frees: ArrayLike, streams: ArrayLike
     ) -> Program:
         """Allocations and frees in any mix, on the current lane's stream handles, with no waits."""
+        self._blocks[id(blocks)] = blocks
+        if isinstance(which, int) and isinstance(streams, int):
+            kind, cell = Kind.FREE if frees else Kind.ALLOCATE, blocks[which].cell
+            return self._add(
+                _pack_op(kind, blocks.native.address, cell, blocks.sizes[which], streams)
+            )
         indices = np.arange(len(blocks)) if which is None else np.atleast_1d(np.asarray(which, int))
         ops = np.empty(len(indices), loop.OP)
         ops["kind"] = np.where(frees, Kind.FREE, Kind.ALLOCATE)
@@ -71,8 +80,7 @@ class Program:
         ops["cell"] = blocks.cells + 8 * indices
         ops["size"] = blocks.sizes[indices]
         ops["stream"] = streams
-        self._blocks[id(blocks)] = blocks
-        return self._add(ops)
+        return self._add(ops.tobytes())
 
     def copy(self, target: Operand, source: Operand, nbytes: int, stream: Stream) -> Program:
         return self.enqueue("cuMemcpyAsync", stream, target, source, nbytes)
@@ -129,7 +137,7 @@ class Program:
 
     @cached_property
     def ops(self) -> NDArray[np.void]:
-        return np.concatenate([np.empty(0, loop.OP), *self._parts])
+        return np.frombuffer(b"".join(self._parts), loop.OP)
 
     @property
     def allocator_calls(self) -> int:
@@ -188,15 +196,17 @@ class Program:
     ) -> Program:
         if len(operands) > (6 if kind is Kind.CALL else 16):
             raise ValueError(f"too many arguments for {name}")
-        pairs = [(x.cell, x.offset) if isinstance(x, Ref) else (0, int(x)) for x in operands]
-        table = np.array([(cell, offset % (1 << 64)) for cell, offset in pairs], np.uint64)
+        table = array("Q")
+        for operand in operands:
+            cell, offset = (
+                (operand.cell, operand.offset) if isinstance(operand, Ref) else (0, operand)
+            )
+            table.extend((cell, int(offset) % (1 << 64)))
         self._operands.append(table)
         self._names[function] = name
-        return self._add(
-            np.array([(kind, function, table.ctypes.data, len(table), stream)], loop.OP)
-        )
+        return self._add(_pack_op(kind, function, table.buffer_info()[0], len(operands), stream))
 
-    def _add(self, ops: NDArray[np.void]) -> Program:
+    def _add(self, ops: bytes) -> Program:
         self.__dict__.pop("ops", None)
         self._parts.append(ops)
         return self

@@ -64,7 +64,7 @@ class Weave(Program):
         """Ends the weaving. Operations can then be appended as to any program."""
         ops = self.ops[np.argsort(np.concatenate(self._places), kind="stable")]
         self._parts, self._places, self._context = [], [], 0
-        return self._add(ops)
+        return self._add(ops.tobytes())
 
     def _add_at(
         self,
@@ -86,5 +86,5 @@ class Weave(Program):
         self._operands.append(table)
         self._names[function] = name
         self._places.append(places)
-        self._add(ops)
+        self._add(ops.tobytes())
         return table
