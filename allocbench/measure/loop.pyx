@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from pathlib import Path
+
 import numpy as np
 
 from allocators.native cimport Entry
@@ -23,8 +25,14 @@ cdef extern from "reference.h" nogil:
 cdef extern from * nogil:
     """
     #define LOAD(cell) __atomic_load_n(cell, __ATOMIC_ACQUIRE)
+    #ifdef __x86_64__
+    #define CYCLES() ((int64_t)__builtin_ia32_rdtsc())
+    #else
+    #define CYCLES() ((int64_t)0)
+    #endif
     """
     u64 LOAD(u64* cell)
+    int64_t CYCLES()
 
 cpdef enum Kind:
     ALLOCATE  # through the Entry at `target`, into `*cell`
@@ -65,6 +73,19 @@ cpdef inline int64_t now_ns() noexcept nogil:
     return time.tv_sec * 1_000_000_000 + time.tv_nsec
 
 
+def _counter_is_steady():
+    """Linux stops offering the time-stamp counter if its rate varies, or the cores disagree."""
+    offered = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
+    try:
+        return CYCLES() != 0 and "tsc" in offered.read_text().split()
+    except OSError:
+        return False
+
+
+# A stamp from the counter costs a third of one from the clock, which is added to every call's time.
+cdef bint counts_cycles = _counter_is_steady()
+
+
 cdef int call(const Op* op) noexcept nogil:
     cdef u64[MOST_OPERANDS] values
     cdef void* addresses[MOST_OPERANDS]
@@ -102,7 +123,7 @@ cdef inline int steps(const Op* ops, size_t count, int64_t* stamps, size_t* reac
             reached[0] = i
             return code
         if stamps:
-            stamps[i] = now_ns()
+            stamps[i] = CYCLES() if counts_cycles else now_ns()
     return 0
 
 
@@ -114,16 +135,22 @@ def play(ops, int64_t not_before=0, int64_t[::1] stamps=None):
     cdef const Op* first = <const Op*><size_t>ops.ctypes.data
     cdef size_t count = len(ops), reached = 0
     cdef int64_t* stamp = &stamps[0] if stamps is not None else NULL
-    cdef int64_t start, end
+    cdef int64_t start, end, first_cycle, cycles
+    cdef size_t i
     cdef int code
     with nogil:
         start = now_ns()
         while start < not_before:
             start = now_ns()
+        first_cycle = CYCLES() if stamp else 0
         code = steps(first, count, stamp, &reached)
+        cycles = CYCLES() - first_cycle if stamp else 0
         end = now_ns()
     if code:
         raise Failed(reached, code)
+    if cycles and counts_cycles:
+        for i in range(count):
+            stamp[i] = start + <int64_t>(<double>(stamp[i] - first_cycle) * (end - start) / cycles)
     return start, end
 
 
