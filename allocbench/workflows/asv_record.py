@@ -19,7 +19,7 @@ from allocbench.store.files import write_whole, writing
 from allocbench.store.run import Run, Status
 from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, catalogue
 
-CONFIGURATION = {
+CONFIGURATION: dict[str, Any] = {
     "version": 1,
     "project": "allocbench",
     "dvcs": "allocbench",
@@ -30,6 +30,7 @@ CONFIGURATION = {
 }
 """What the checkout's asv.conf.json has too, apart from its folders."""
 
+_READER = ".allocbench.workflows.asv_reader"
 _SOME_FAILED = 2
 
 
@@ -48,7 +49,10 @@ def call_asv(
             "benchmark_dir": importlib.import_module("allocbench.benchmarks").__path__[0],
             "env_dir": f"{home}/env",
         }
-        Path(home, "asv.conf.json").write_text(json.dumps(CONFIGURATION | folders))
+        configuration = CONFIGURATION | folders
+        if RUN_VARIABLE in variables:
+            configuration["plugins"] = [*CONFIGURATION["plugins"], _READER]
+        Path(home, "asv.conf.json").write_text(json.dumps(configuration))
         machines: dict[str, Any] = {machine["machine"]: machine} if machine else {}
         Path(home, ".asv-machine.json").write_text(json.dumps(machines | {"version": 1}))
         done = subprocess.run(

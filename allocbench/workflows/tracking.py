@@ -80,8 +80,6 @@ def tracked(kind: S) -> S:
             attributes[f"track_{name}"] = track(name)
     for name, value in attributes.items():
         setattr(kind, name, value)
-    if RUN_VARIABLE in os.environ:  # read once, before asv forks for each value
-        _rows(Path(os.environ[RUN_VARIABLE]))
     return kind
 
 
