@@ -24,6 +24,7 @@ SIZES = (4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB, GiB)
 REUSED_BYTES = 256 * MiB  # well over any GPU's L2 cache
 PINNED_BYTES = (33 * MiB, 129 * MiB)  # just above a power of two, where rounding wastes most
 READS = (1, 2, 4, 8)
+CLEAR_WIN = 0.9  # a single read crosses the link once either way, and would win by chance
 
 
 def buffer_bytes(setup: Setup) -> int:
@@ -109,7 +110,7 @@ class Transfers(Suite):
 def break_even(ends: "Ends", nbytes: int, figures: Figures) -> None:
     for reads in (1, 2, 4, 8, 16, 32):
         copied, in_place = (ends.reader(nbytes, reads, copy)() for copy in (True, False))
-        if copied < in_place:
+        if copied < CLEAR_WIN * in_place:
             figures.set("copy_wins_at", reads)
             return
     figures.notes["remark"] = f"copying first does not win within {reads} reads"
