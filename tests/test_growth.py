@@ -51,6 +51,12 @@ def test_managed_memory_and_a_single_small_array(cli):
     assert statuses(cli.measure(*cli.driver(), *tiny)) == dict.fromkeys(STRATEGIES, "ok")
 
 
+def test_a_large_array_that_stops_growing_early(cli):
+    assert 0 not in Schedule(29, 1).growing(5)[0]
+    rows = cli.measure(*cli.driver(), "-sgrowth:arrays=29,large_bytes=1", "-acuda-malloc", "-avmm")
+    assert set(statuses(rows).values()) == {"ok"}
+
+
 def test_no_profile_names_managed_memory():
     assert not any("managed" in suite.standard + suite.quick for suite in suites().values())
 

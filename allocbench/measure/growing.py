@@ -74,6 +74,11 @@ class Schedule:
         arrays = np.flatnonzero(self.sizes[step] != self.sizes[step - 1])
         return arrays, self.sizes[step - 1, arrays], self.sizes[step, arrays]
 
+    def growing_small(self, step: int) -> tuple[Ints, Ints, Ints]:
+        """The same without the large array."""
+        arrays, before, after = self.growing(step)
+        return arrays[arrays > 0], before[arrays > 0], after[arrays > 0]
+
     @cached_property
     def versions(self) -> Ints:
         """Every size that any array takes, in order."""
@@ -306,7 +311,7 @@ class Vmm(Strategy):
 
     def _make_room(self, step: int) -> None:
         large, shared = self._ranges
-        arrays, before, after = (column[1:] for column in self.schedule.growing(step))
+        arrays, before, after = self.schedule.growing_small(step)
         addresses, end = shared.base + self._end + starts(after), self._end + int(after.sum())
         with self._timed():
             large.back(0, int(self.schedule.sizes[step, 0]))
@@ -328,11 +333,15 @@ class Vmm(Strategy):
 
 
 class Heap(Strategy):
-    """`malloc` and `free` in kernels, a thread for each array. No copy can reach this memory, so a
-    kernel fills it, here straight from zero-copy memory."""
+    """`malloc` and `free` in kernels, a thread for each small array. No copy can reach this memory,
+    so a kernel fills it, here straight from zero-copy memory.
+
+    The large array is reallocated from the host, since a heap that holds the small ones refuses it.
+    """
 
     grow_k = GPU_BOUND
     remark = "in-kernel malloc"
+    _large: Blocks | None = None
 
     def _new_meter(self) -> Meter:
         # A heap lasts as long as its process, so later cases count from before the first.
@@ -341,13 +350,14 @@ class Heap(Strategy):
     def start(self) -> float:
         super().start()
         seconds = self.bench.once("heap", self._reserve)
-        self.bench.defer(self._each, "free_each", self.addresses)
+        self.bench.defer(self._each, "free_each", self.addresses[1:])
         return seconds
 
     @property
     def _heap_bytes(self) -> int:
         """It can't be enlarged once used, so this allows for headers and for holes never reused."""
-        needed = int((self.schedule.versions + 128).sum())
+        plan = self.schedule
+        needed = sum(int((plan.growing_small(step)[2] + 128).sum()) for step in plan.steps)
         return round_up(4 * needed + 64 * MiB, PAGE_BYTES)
 
     def _reserve(self) -> float:
@@ -363,7 +373,8 @@ class Heap(Strategy):
         return cells.copy()
 
     def _make_room(self, step: int) -> None:
-        arrays, before, after = self.schedule.growing(step)
+        self._grow_large(*self.schedule.sizes[step - 1 : step + 1, 0].tolist())
+        arrays, before, after = self.schedule.growing_small(step)
         addresses, old = self._each("malloc_each", after), self.addresses[arrays]
         if not addresses.all():
             self._each("free_each", addresses)
@@ -377,12 +388,23 @@ class Heap(Strategy):
             self._each("free_each", old)
         self.addresses[arrays] = addresses
 
+    def _grow_large(self, before: int, after: int) -> None:
+        if after > before:
+            outgrown, self._large = self._large, self._blocks(after)
+            address = int(self._allocate(self._large)[0])
+            if outgrown:
+                self._run(self._program().copy(address, outgrown[0], before, self.stream))
+                self._free(outgrown)
+            self.addresses[0] = address
+
 
 class StagedHeap(Heap):
     """The same, with the new bytes first copied to a buffer on the device."""
 
+    _staging = 0
+
     def _deliver(self, nbytes: int) -> int:
-        if not self._owned:
+        if not self._staging:
             self._staging = self._take(int(np.diff(self.schedule.sizes.sum(axis=1)).max()))
         self._run(self._program().copy(self._staging, self._source, nbytes, self.stream))
         return self._staging
