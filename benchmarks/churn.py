@@ -130,7 +130,8 @@ class Churn(Suite):
         playback.verify()
 
         k = warm_k(traits)
-        for _ in repeats(0.02):
+        for _ in repeats(0.01):  # apart, or the percentile's arrays would empty the CPU's caches
             figures.time("per_call", k, lambda: playback.run() / playback.calls)
+        for _ in repeats(0.01):
             figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
         figures.notes["calls"] = 1
