@@ -1,6 +1,7 @@
 """What the checks share: the host's workers, the bare loops, and the notes under the table."""
 
 import random
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -24,7 +25,7 @@ B = TypeVar("B")
 
 
 def run_program(*command: object, env: dict[str, str] | None = None, check: bool = True) -> str:
-    """Returns all that it printed."""
+    """Returns all that it printed, and then how it ended if that was badly."""
     name = Path(str(command[0])).name
     try:
         done = subprocess.run(
@@ -40,9 +41,13 @@ def run_program(*command: object, env: dict[str, str] | None = None, check: bool
         raise Failed(f"{name} was ended after {DEADLINE_SECONDS} s") from None
     except OSError as error:
         raise Failed(f"{name} can't be started: {error.strerror}") from None
-    if check and done.returncode:
-        raise Failed(f"{name} exited with code {done.returncode}: {last_words(done.stdout)}")
-    return done.stdout
+    if not (code := done.returncode):
+        return done.stdout
+    ending = f"exited with code {code}" if code > 0 else f"died: {signal.strsignal(-code)}"
+    output = f"{done.stdout}\n({name} {ending})"
+    if check:
+        raise Failed(last_words(output))
+    return output
 
 
 def last_words(output: str) -> str:

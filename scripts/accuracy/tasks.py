@@ -27,6 +27,7 @@ from allocbench.store.run import Sample, Status, Value
 from allocbench.traces import Trace
 
 _EMPTY_CALLS = 20_000
+_RESIDENT_BYTES = 4 * KiB  # churn keeps such a block live
 
 
 def figures_of(sample: Sample) -> dict[str, Value]:
@@ -99,12 +100,12 @@ def _bare_seconds(library: Path, bench: Bench, trace: Trace, resident: bool) -> 
         name, *more = _bare_entry(bench.spec.name, allocator)
         play = _bare_pass(library, name, trace, stream, *more)
         play()
-        nbytes = 4 * KiB if resident else 0
-        block = allocator.allocate(nbytes, stream)
+        block = resident and allocator.native.allocate(_RESIDENT_BYTES, stream)
         play()
         for _ in repeats(0.02):
             figures.time("pass", warm_k(bench.traits), play)
-        allocator.free(block, nbytes, stream)
+        if block:
+            allocator.native.free(block, _RESIDENT_BYTES, stream)
     return figures["pass"]
 
 
