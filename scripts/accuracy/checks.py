@@ -113,15 +113,21 @@ def _their_rates(rig: Rig, totals: dict[str, int]) -> dict[str, _Yardstick | Fai
             else:
                 detail = "{:.1f} in and {:.1f} out".format(*parts) if work == "both" else ""
                 found[work] = _Yardstick(sum(parts), "nvbandwidth", detail)
-    if left := [work for work in totals if work not in found]:
-        cubin = rig.folder / "core.cubin"
-        cubin.write_bytes(rig.site.cubins["core", rig.host.gpus[0].architecture])
-        try:
-            seconds = rig.bare("move", rig.copy_bytes, cubin, *left)
-            found |= {work: _Yardstick(totals[work] / seconds[work] / 1e9, BARE) for work in left}
-        except Failed as failure:
-            found |= dict.fromkeys(left, failure)
-    return found
+    left = {work: nbytes for work, nbytes in totals.items() if work not in found}
+    return found | _bare_rates(rig, left) if left else found
+
+
+def _bare_rates(rig: Rig, totals: dict[str, int]) -> dict[str, _Yardstick | Failed]:
+    """From one process; and if that fails, from one for each work."""
+    cubin = rig.folder / "core.cubin"
+    cubin.write_bytes(rig.site.cubins["core", rig.host.gpus[0].architecture])
+    try:
+        seconds = rig.bare("move", rig.copy_bytes, cubin, *totals)
+    except Failed as failure:
+        if len(totals) == 1:
+            return dict.fromkeys(totals, failure)
+        return {work: _bare_rates(rig, {work: totals[work]})[work] for work in totals}
+    return {work: _Yardstick(totals[work] / seconds[work] / 1e9, BARE) for work in totals}
 
 
 def calls(allocator: str, rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
