@@ -112,7 +112,9 @@ class Device:
 
     @property
     def uuid(self) -> str:
-        return str(UUID(bytes=bytes(call("cuDeviceGetUuid", self.handle).bytes)))
+        # CUDA 12's plain name is an older call, which doesn't tell MIG instances from their GPU.
+        suffix = "_v2" if hasattr(bindings(), "cuDeviceGetUuid_v2") else ""
+        return str(UUID(bytes=bytes(call(f"cuDeviceGetUuid{suffix}", self.handle).bytes)))
 
     @property
     def pci_address(self) -> str:

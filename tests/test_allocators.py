@@ -109,6 +109,14 @@ def test_the_pool_is_opened_to_peers(on_standin, spec, access):
     assert on_standin(pool_access, spec) == access
 
 
+def uuids():
+    return {cuda.Device(index).uuid for index in range(cuda.device_count())}
+
+
+def test_mig_instances_have_their_own_uuids(on_standin):
+    assert len(on_standin(uuids, mig=True)) == 2
+
+
 def oversubscribe():
     first, second = allocators.create("managed"), allocators.create("managed")
     block = first.allocate(40 * MiB)

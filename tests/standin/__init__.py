@@ -27,6 +27,7 @@ SETTINGS = {
     "memory": "bytes a device; 4 GiB by default",
     "pin_limit": "bytes that can be pinned or registered; no limit by default",
     "peers": "whether devices can access each other; they can by default",
+    "mig": "whether the devices are MIG instances of one GPU",
     "integrated": "whether the devices say that they share the host's memory",
     "cuda_version": "13000 by default",
     "explain": "print the file and line of the rule behind each refused call",

@@ -82,6 +82,7 @@ void read_config() {
   config.memory = number("memory", 4096 * MiB);
   config.pin_limit = number("pin_limit", ~0ull);
   config.peers = number("peers", 1);
+  config.mig = number("mig");
   config.integrated = number("integrated");
   config.explain = number("explain");
   config.no_pools = number("no_pools");

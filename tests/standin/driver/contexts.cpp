@@ -22,7 +22,7 @@ Device& context_at(Device* handle) {
 
 static Device* top() { return context_stack.empty() ? nullptr : context_stack.back(); }
 Device& current() { return context_at(top()); }
-static bool linked(Device& a, Device& b) { return config.peers && &a != &b; }
+static bool linked(Device& a, Device& b) { return config.peers && !config.mig && &a != &b; }
 
 void change_access(unsigned& mask, Device& owner, const Access* changes, size_t count) {
   for (size_t i = 0; i < count; i++) {
@@ -45,6 +45,12 @@ API(cuDeviceGetUuid_v2, INIT, char* out, int device) {
   u64 number = __builtin_bswap64(config.serial << 8 | device_at(device).ordinal);
   memcpy(out, "stand-in", 8);
   memcpy(out + 8, &number, 8);
+}
+
+// What CUDA 12's headers and bindings mean by this name: a MIG instance gets its GPU's UUID.
+API(cuDeviceGetUuid, INIT, char* out, int device) {
+  cuDeviceGetUuid_v2_body(out, device);
+  if (config.mig) out[15] = -1;
 }
 
 constexpr int PCI_DOMAIN = 0xff;  // one in which sysfs is unlikely to hold a real device

@@ -64,7 +64,7 @@ bool register_call(const char* name, void* address) { return calls()[name] = add
 static const std::pair<const char*, int> V2_SINCE[] = {
     {"cuGetProcAddress", 12000}, {"cuMemAdvise", 12020},        {"cuMemPrefetchAsync", 12020},
     {"cuStreamGetCtx", 12050},   {"cuEventElapsedTime", 12080}, {"cuCtxGetDevice", 13000},
-    {"cuCtxSynchronize", 13000},
+    {"cuCtxSynchronize", 13000}, {"cuDeviceGetUuid", 11040},
 };
 
 API(cuGetProcAddress_v2, NOTHING, const char* symbol, void** out, int version, u64, int* status) {

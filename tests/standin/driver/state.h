@@ -43,7 +43,7 @@ struct Config {
   int devices;
   string name, drop_copies, pool_copy_fault;
   u64 serial, memory, pin_limit;
-  bool peers, integrated, explain, no_pools, no_vmm, no_host_register;
+  bool peers, mig, integrated, explain, no_pools, no_vmm, no_host_register;
 };
 void read_config();
 int cuda_version();
