@@ -10,6 +10,12 @@ def _pynvml() -> Any:
     return importlib.import_module("pynvml")
 
 
+def _errors() -> tuple[type[Exception], ...]:
+    """Some functions that the library lacks raise an exception that is no NVMLError."""
+    error = _pynvml().NVMLError
+    return error, getattr(_pynvml(), "NVMLLibraryMismatchError", error)
+
+
 @cache
 def _started() -> bool:
     try:
@@ -24,7 +30,7 @@ def _ask(function: str, *arguments: object) -> Any:
         return None
     try:
         return getattr(_pynvml(), f"nvml{function}")(*arguments)
-    except _pynvml().NVMLError:
+    except _errors():
         return None
 
 

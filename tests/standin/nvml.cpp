@@ -3,13 +3,14 @@
 //   STANDIN_BUSY_FILE      a file that lists the pids computing on every device
 //   STANDIN_MEMORY         bytes a device
 //   STANDIN_NVML_DENY      if set, queries about a device are refused
+//   STANDIN_NVLINK_GROUP   NVLink joins runs of this many devices; if unset, NVML can't tell
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #define API extern "C" __attribute__((visibility("default")))
 using u64 = unsigned long long;
-enum { SUCCESS = 0, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 struct Process { unsigned pid; u64 bytes; unsigned gpu_instance, compute_instance; };
 struct Memory { u64 total, free, used; };
 struct Utilization { unsigned gpu, memory; };
@@ -42,10 +43,20 @@ API int nvmlSystemGetDriverVersion(char* out, unsigned room) {
   return SUCCESS;
 }
 
-API int nvmlDeviceGetHandleByUUID(const char* uuid, const void** device) {
+// A handle is the device's ordinal, which ends its UUID, plus one.
+API int nvmlDeviceGetHandleByUUID(const char* uuid, u64* device) {
   static const char prefix[] = "GPU-7374616e-642d-696e-";  // "stand-in"
-  *device = prefix;
-  return strncmp(uuid, prefix, strlen(prefix)) ? NOT_FOUND : SUCCESS;
+  if (strncmp(uuid, prefix, strlen(prefix))) return NOT_FOUND;
+  *device = strtoull(uuid + strlen(uuid) - 2, nullptr, 16) + 1;
+  return SUCCESS;
+}
+
+API int nvmlDeviceGetP2PStatus(u64 a, u64 b, int capability, int* status) {
+  constexpr int NVLINK = 2, OK = 0, NO_SUCH_LINK = 5;
+  int group = atoi(setting("STANDIN_NVLINK_GROUP", "0"));
+  if (!group || capability != NVLINK) return NOT_SUPPORTED;
+  *status = (a - 1) / group == (b - 1) / group ? OK : NO_SUCH_LINK;
+  return permission();
 }
 
 API int nvmlDeviceGetComputeRunningProcesses_v3(void*, unsigned* count, Process* out) {
