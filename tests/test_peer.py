@@ -21,13 +21,24 @@ def test_two_lanes_on_one_gpu(cli, any_driver):
 
 
 def test_every_pair_is_covered_by_one_row_for_its_kind_of_link(cli):
-    allocators = ("-a", "vmm:chunk=2MiB", "-a", "async-pool:peers=false", "-a", "slab")
+    allocators = ("-a", "vmm:chunk=2MiB", "-a", "async-pool", "-a", "slab")
     rows = cli.measure(*cli.driver(devices=3), *PEER, "--devices", "0,0,1,2", *allocators)
     assert {row["status"] for row in rows} == {"ok"}
     pairs = {row["params"].get("link"): row["notes"].get("pairs", "").split() for row in rows}
     assert pairs.pop("same device") == ["0>1", "1>0"]
     assert sum(map(len, pairs.values())) == 10
     assert rows[0]["notes"]["links"][0][:2] == ["", "same device"]
+
+
+def test_each_kind_of_link_has_its_rows(cli):
+    driver = cli.driver(devices=4, peer_group=3)
+    rows = cli.measure(*driver, *PEER, "-a", "async-pool", STANDIN_NVLINK_GROUP="2")
+    assert {row["status"] for row in rows} == {"ok"}
+    assert {row["params"]["link"]: row["notes"]["pairs"] for row in rows[1:]} == {
+        "nvlink": "0>1 1>0",
+        "pcie": "0>2 1>2 2>0 2>1",
+        "none": "0>3 1>3 2>3 3>0 3>1 3>2",
+    }
 
 
 def test_no_peer_access_falls_back_and_says_so(cli):

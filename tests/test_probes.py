@@ -52,6 +52,14 @@ def test_healthy_peers(probe_standin):
     assert "11.2" not in " ".join(diagnose(probes))
 
 
+def test_a_first_gpu_with_no_peer_among_others_that_have_one(tmp_path):
+    probes = probe([str(standin.install(tmp_path, devices=3, peer_group=2))], [2, 0, 1])
+    closed = pool_copies("off", "across-devices", "other-context")
+    assert having("no", probes) == USUAL_NO_WITH_PEERS | closed
+    assert having("n/a", probes) == {name for name in PROBES if ".peers-on." in name}
+    assert "work with peer access off: " in " ".join(diagnose(probes))
+
+
 def test_the_pool_copy_fault_is_named_with_the_routes_that_work(probe_standin):
     probes = probe_standin(pool_copy_fault=1)
     broken = pool_copies("on", "same-device", "across-devices", "h2d", "d2h", "other-context")

@@ -284,6 +284,59 @@ def events_and_functions_stay_in_their_context():
     ok(cu.cuCtxSetCurrent(contexts[1]))
     assert error(cu.cuEventRecord(ok(cu.cuEventCreate(0)), first)) == "INVALID_HANDLE"
     assert error(launch("spin", first, 1)) == "INVALID_HANDLE"
+    spin, second = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(b"any")), b"spin")), stream()
+    ok(cu.cuCtxSetCurrent(contexts[0]))
+    launched = cu.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, second, ((1,), (ctypes.c_uint64,)), 0)
+    assert error(launched) == "INVALID_HANDLE"
+
+
+@scenario(devices=4, peer_group=3, most_peers=1)
+def peers_are_limited():
+    contexts = start()
+    assert [ok(cu.cuDeviceCanAccessPeer(0, peer)) for peer in range(4)] == [0, 1, 1, 0]
+    assert [error(cu.cuCtxEnablePeerAccess(context, 0)) for context in contexts] == [
+        "INVALID_CONTEXT",
+        "CUDA_SUCCESS",
+        "TOO_MANY_PEERS",
+        "PEER_ACCESS_UNSUPPORTED",
+    ]
+    pool = ok(cu.cuDeviceGetDefaultMemPool(0))
+    opened = [error(cu.cuMemPoolSetAccess(pool, access(peer), 1)) for peer in (1, 2, 3)]
+    assert opened == ["CUDA_SUCCESS", "TOO_MANY_PEERS", "INVALID_DEVICE"]
+
+
+@scenario()
+def only_a_peer_copy_reaches_closed_pool_and_vmm_memory():
+    contexts, page = start(), 2 * MiB
+    pooled, pool = ok(cu.cuMemAllocAsync(64, 0)), ok(cu.cuDeviceGetDefaultMemPool(0))
+    mapped = ok(cu.cuMemAddressReserve(page, 0, 0, 0))
+    ok(cu.cuMemMap(mapped, page, 0, ok(cu.cuMemCreate(page, vmm_properties(), 0)), 0))
+    ok(cu.cuMemSetAccess(mapped, page, access(0), 1))
+    plain, home = alloc(), stream()
+    ok(cu.cuCtxSynchronize())
+    ok(cu.cuCtxSetCurrent(contexts[1]))
+    target = alloc()
+    ok(cu.cuMemcpyAsync(target, plain, 8, 0))
+    ok(cu.cuCtxEnablePeerAccess(contexts[0], 0))
+    for source in (pooled, mapped):
+        assert error(cu.cuMemcpyAsync(target, source, 8, 0)) == "INVALID_VALUE"
+        assert error(cu.cuMemcpyAsync(plain, source, 8, home)) == "INVALID_VALUE"
+        ok(cu.cuMemcpyPeerAsync(target, contexts[1], source, contexts[0], 8, 0))
+    ok(cu.cuMemPoolSetAccess(pool, access(1), 1))
+    ok(cu.cuMemSetAccess(mapped, page, access(1), 1))
+    for source in (pooled, mapped):
+        ok(cu.cuMemcpyAsync(target, source, 8, 0))
+
+
+@scenario()
+def registered_memory_must_be_portable_for_another_device():
+    contexts, buffers = start(), [ctypes.create_string_buffer(64) for _ in range(2)]
+    portable, local = map(ctypes.addressof, buffers)
+    ok(cu.cuMemHostRegister(portable, 64, cu.CU_MEMHOSTREGISTER_PORTABLE))
+    ok(cu.cuMemHostRegister(local, 64, 0))
+    allocated = pinned()
+    ok(cu.cuCtxSetCurrent(contexts[1]))
+    assert [*map(fill, (allocated, portable, local))] == ["CUDA_SUCCESS"] * 2 + ["ILLEGAL_ADDRESS"]
 
 
 @scenario()
@@ -380,6 +433,18 @@ def managed_hints_have_both_abis():
     assert library.cuMemPrefetchAsync_v2(block, size, ctypes.c_uint64(1), 0, None) == 0
 
 
+@scenario(no_concurrent_managed=0b10)
+def managed_hints_need_concurrent_access():
+    contexts = start()
+    block, size = ctypes.c_uint64(int(ok(cu.cuMemAllocManaged(64, 1)))), ctypes.c_size_t(64)
+    library = ctypes.CDLL("libcuda.so.1")
+    assert [ok(cu.cuDeviceGetAttribute(cu.CUdevice_attribute(89), i)) for i in (0, 1)] == [1, 0]
+    assert [library.cuMemAdvise(block, size, 3, to) for to in (-1, 0, 1)] == [0, 0, 101]
+    assert [library.cuMemPrefetchAsync(block, size, to, None) for to in (0, 1)] == [0, 101]
+    ok(cu.cuCtxSetCurrent(contexts[1]))
+    assert library.cuMemPrefetchAsync(block, size, 0, None) == 101
+
+
 @scenario(no_pools=1, no_vmm=1, no_host_register=1)
 def features_can_be_missing():
     start()
@@ -396,6 +461,7 @@ def pool_copies_fail_as_on_cuda_11_2():
     contexts = start()
     on, plain = stream(), alloc()
     pooled, other = (ok(cu.cuMemAllocAsync(64, on)) for _ in range(2))
+    ok(cu.cuMemPoolSetAccess(ok(cu.cuDeviceGetDefaultMemPool(0)), access(1), 1))
     ok(cu.cuMemcpyAsync(pooled, plain, 8, on))
     ok(cu.cuCtxEnablePeerAccess(contexts[1], 0))
     mixed = "INVALID_VALUE" if os.environ["STANDIN_POOL_COPY_FAULT"] == "1" else "CUDA_SUCCESS"

@@ -153,10 +153,13 @@ def _copies_into_heap(rig: Rig) -> None:
 
 def _copies_pool_memory(kind: str, peers: bool, rig: Rig) -> None:
     """Between a pool on the first device and other memory, both ways unless `kind` names one."""
+    near = rig.lane
     if peers:
-        rig.peer_pairs()
+        if not rig.other_lane().device.can_access(near.device):
+            raise NotApplicable("no GPU can access the first")
         enable_peer_access(rig.bench.lanes)
-    near, pooled = rig.lane, rig.pool_block("async-pool" if peers else _CLOSED_POOL)
+    opened = peers or (kind in _NEED_AN_OPEN_POOL and len(rig.bench.lanes) > 1)
+    pooled = rig.pool_block("async-pool" if opened else _CLOSED_POOL)
     crosses = kind == "across-devices" or (kind in _ROUTES and len(rig.bench.lanes) > 1)
     far = rig.other_lane() if crosses else near
     plain = rig.block("zero-copy" if kind in ("h2d", "d2h") else "cuda-malloc", far)
@@ -210,6 +213,8 @@ def _copies_between_devices(rig: Rig) -> None:
 
 
 _ROUTES = {route.value: route for route in (Route.PEER_API, Route.STAGED)}
+# Every driver refuses these on a closed pool, whether or not contexts have peer access.
+_NEED_AN_OPEN_POOL = ("across-devices", "other-context")
 _COPIES = ("same-device", "across-devices", "h2d", "d2h", "other-context", *_ROUTES)
 
 # Peer access stays on once a probe has enabled it, so those that need it off come first.

@@ -82,6 +82,9 @@ void read_config() {
   config.memory = number("memory", 4096 * MiB);
   config.pin_limit = number("pin_limit", ~0ull);
   config.peers = number("peers", 1);
+  config.peer_group = std::max(number("peer_group", 8), 1ull);
+  config.most_peers = number("most_peers", 8);
+  config.no_concurrent_managed = number("no_concurrent_managed");
   config.mig = number("mig");
   config.integrated = number("integrated");
   config.explain = number("explain");

@@ -22,12 +22,25 @@ Device& context_at(Device* handle) {
 
 static Device* top() { return context_stack.empty() ? nullptr : context_stack.back(); }
 Device& current() { return context_at(top()); }
-static bool linked(Device& a, Device& b) { return config.peers && !config.mig && &a != &b; }
+
+static bool linked(Device& a, Device& b) {
+  bool near = a.ordinal / config.peer_group == b.ordinal / config.peer_group;
+  return config.peers && !config.mig && near && &a != &b;
+}
+
+// cuDeviceCanAccessPeer knows nothing of this limit. It is documented for contexts, and assumed
+// for pools and VMM, which need the same hardware.
+static void connect(Device& a, Device& b) {
+  for (unsigned mask : {a.connections | b.bit(), b.connections | a.bit()})
+    require(__builtin_popcount(mask) <= config.most_peers, TOO_MANY_PEERS);
+  a.connections |= b.bit(), b.connections |= a.bit();
+}
 
 void change_access(unsigned& mask, Device& owner, const Access* changes, size_t count) {
   for (size_t i = 0; i < count; i++) {
     Device& device = device_at(changes[i].location);
-    require(&device == &owner || !changes[i].flags || config.peers, INVALID_DEVICE);
+    if (&device != &owner && changes[i].flags)
+      require(linked(device, owner), INVALID_DEVICE), connect(device, owner);
     mask = changes[i].flags ? mask | device.bit() : mask & ~device.bit();
   }
 }
@@ -65,7 +78,8 @@ API(cuDeviceGetAttribute, INIT, int* out, int attribute, int device) {
       {18, config.integrated}, {33, device_at(device).ordinal + 1}, {50, PCI_DOMAIN},
       {75, 9}, {76, 0},                    // compute capability
       {19, 1}, {41, 1}, {91, 1},           // host memory is mapped, at its own address
-      {31, 1}, {78, 1}, {83, 1}, {89, 1},  // concurrent kernels, priorities, managed memory
+      {31, 1}, {78, 1}, {83, 1},           // concurrent kernels, priorities, managed memory
+      {89, device_at(device).concurrent_managed()},
       {99, !config.no_host_register}, {102, !config.no_vmm}, {115, !config.no_pools},
       {134, -1},  // no NUMA node
   };
@@ -81,7 +95,7 @@ API(cuDeviceCanAccessPeer, INIT, int* out, int a, int b) {
 
 API(cuDeviceGetP2PAttribute, INIT, int* out, int attribute, int a, int b) {
   require(&device_at(a) != &device_at(b), INVALID_DEVICE);
-  *out = attribute != 1 && config.peers;  // 1 is the link's rank, and the rest are abilities
+  *out = attribute != 1 && linked(devices[a], devices[b]);  // 1 is the rank, the rest abilities
 }
 
 API(cuDevicePrimaryCtxRetain, INIT, Device** out, int device) {
@@ -134,8 +148,10 @@ API(cuCtxSynchronize, INIT) { cuCtxSynchronize_v2_body(nullptr); }
 
 API(cuCtxEnablePeerAccess, CONTEXT, Device* peer, unsigned flags) {
   require(flags == 0);
-  require(linked(current(), context_at(peer)), PEER_ACCESS_UNSUPPORTED);
+  require(&context_at(peer) != &current(), INVALID_CONTEXT);
+  require(linked(current(), *peer), PEER_ACCESS_UNSUPPORTED);
   require(!(current().peers & peer->bit()), PEER_ACCESS_ALREADY_ENABLED);
+  connect(current(), *peer);
   current().peers |= peer->bit();
 }
 

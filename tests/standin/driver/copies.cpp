@@ -1,4 +1,6 @@
-// Copies and memsets. As on real GPUs, a copy between devices needs no peer access.
+// Copies and memsets. As on real GPUs, a copy of cuMemAlloc memory needs no peer access. Pool and
+// VMM memory belong to no context, so only cuMemcpyPeerAsync reaches them from a device that they
+// are closed to.
 #include "state.h"
 
 namespace standin {
@@ -23,6 +25,11 @@ struct Side {
   bool is(Kind kind) const { return !pageable() && blocks[0]->kind == kind; }
   bool on_host() const { return pageable() || blocks[0]->on_host(); }
 
+  bool open_to(Device& device) const {
+    auto open = [&](auto& block) { return accessible(*block, device); };
+    return !(is(POOLED) || is(MAPPED)) || std::all_of(blocks.begin(), blocks.end(), open);
+  }
+
   // Checked again when the stream gets there.
   bool usable(Device& device) const {
     for (auto& block : blocks)
@@ -40,15 +47,12 @@ static bool dropped(const Side& to, const Side& from) {
   return which == (to.blocks[0]->device == from.blocks[0]->device ? "d2d" : "peer");
 }
 
-// The CUDA 11.2 fault. Once any context has enabled peer access, or the pool is open to a peer, an
-// asynchronous copy of pool memory fails if its stream's context isn't current. With `1` it also
-// fails whenever the other side isn't pool memory; with `context` the advised workaround is enough.
+// The CUDA 11.2 fault. Once any context has enabled peer access, an asynchronous copy of pool
+// memory fails if its stream's context isn't current. With `1` it also fails whenever the other
+// side isn't pool memory; with `context` the advised workaround is enough.
 static bool hits_pool_fault(const Side& to, const Side& from, Device& device) {
   if (config.pool_copy_fault.empty() || !(to.is(POOLED) || from.is(POOLED))) return false;
   bool peers = std::any_of(devices, devices + config.devices, [](Device& d) { return d.peers; });
-  for (const Side* side : {&to, &from})
-    if (side->is(POOLED))
-      peers |= pool_access(*side->blocks[0]->pool) != side->blocks[0]->device->bit();
   bool mixed = to.is(POOLED) != from.is(POOLED);
   return peers && (&device != &current() || (mixed && config.pool_copy_fault == "1"));
 }
@@ -65,6 +69,8 @@ static void copy(Route route, Mode mode, u64 target, u64 source, u64 nbytes, u64
     require(route == H2D ? from.on_host() || from.is(MANAGED) : !from.pageable());
     require(route == D2H ? to.on_host() || to.is(MANAGED) : !to.pageable());
   }
+  for (Device* user : {&device, &current()})
+    require(route == PEER || (to.open_to(*user) && from.open_to(*user)));
   require(mode == SYNC || route == PEER || !hits_pool_fault(to, from, device));
 
   // Even a synchronous copy returns early between devices, or once pageable data is staged.
@@ -119,7 +125,7 @@ static void fill_bytes(Mode mode, u64 target, unsigned char value, u64 nbytes, u
   Device& device = *stream->device;
   if (!nbytes) return;
   Side to(target, nbytes, device);
-  require(!to.pageable());
+  require(!to.pageable() && to.open_to(device));
   Mark filled = enqueue(stream, [to, value, nbytes, &device] {
     if (!to.usable(device)) return;
     Unlocked unlocked;

@@ -42,13 +42,13 @@ API(cuModuleGetFunction, CONTEXT, u64* out, u64 handle, const char* name) {
   *out = known = known ? known : functions.add(make_shared<Function>(function), module->device);
 }
 
-static bool accessible(const Block& block, Device& device) {
+bool accessible(const Block& block, Device& device) {
   switch (block.kind) {
     case DEVICE: return block.device == &device || device.peers & block.device->bit();
     case POOLED: return pool_access(*block.pool) & device.bit();
-    case MAPPED: return block.access & device.bit();
     case HEAP: return block.device == &device;
-    default: return true;
+    case MANAGED: return true;
+    default: return block.access & device.bit();
   }
 }
 
@@ -77,6 +77,7 @@ API(cuLaunchKernel, CONTEXT, u64 handle, unsigned grid_x, unsigned grid_y, unsig
     void** extra) {
   auto function = functions.at(handle);
   require(function->device == stream_at(stream)->device, INVALID_HANDLE);
+  require(function->device == &current(), INVALID_HANDLE);
   u64 threads = (u64)block_x * block_y * block_z;
   require(grid_x && grid_x <= INT32_MAX && grid_y && grid_z && threads && threads <= 1024);
   std::vector<u64> arguments(function->kernel.argument_count);

@@ -123,11 +123,11 @@ API(cuMemFree_v2, CONTEXT, u64 start) {
   check(current());
 }
 
-static void pin(Kind kind, u64 start, u64 nbytes) {
+static void pin(Kind kind, u64 start, u64 nbytes, unsigned access) {
   for (u64 at = start, page = getpagesize(); at < start + nbytes; at = round_up(at + 1, page))
     __atomic_fetch_add((volatile char*)at, 0, __ATOMIC_RELAXED);
   pinned_bytes += nbytes;
-  add_block({kind, &current(), start, nbytes});
+  add_block({kind, &current(), start, nbytes, nullptr, {}, nullptr, access});
 }
 
 static void unpin(Kind kind, u64 start) {
@@ -141,21 +141,22 @@ API(cuMemHostAlloc, CONTEXT, u64* out, u64 nbytes, unsigned flags) {
   require(flags < 8);
   require(nbytes <= std::min(config.pin_limit, host_bytes) - pinned_bytes, OUT_OF_MEMORY);
   *out = 0;
-  if (nbytes) pin(PINNED, *out = take_addresses(nbytes), nbytes);
+  if (nbytes) pin(PINNED, *out = take_addresses(nbytes), nbytes, ~0u);  // with any flags
 }
 API(cuMemAllocHost_v2, CONTEXT, u64* out, u64 nbytes) { cuMemHostAlloc_body(out, nbytes, 0); }
 API(cuMemFreeHost, CONTEXT, u64 start) {
   if (start) unpin(PINNED, start);
 }
 
-API(cuMemHostRegister_v2, CONTEXT, u64 start, u64 nbytes, unsigned) {
+API(cuMemHostRegister_v2, CONTEXT, u64 start, u64 nbytes, unsigned flags) {
+  constexpr unsigned PORTABLE = 1;
   require(!config.no_host_register, NOT_SUPPORTED);
   u64 offset = start % getpagesize();
   require(nbytes && !is_driver_address(start));
   require(msync((void*)(start - offset), nbytes + offset, MS_ASYNC) == 0);  // is it mapped?
   require(!any_owned(start, nbytes), HOST_MEMORY_ALREADY_REGISTERED);
   require(nbytes <= config.pin_limit - pinned_bytes, OUT_OF_MEMORY);
-  pin(REGISTERED, start, nbytes);
+  pin(REGISTERED, start, nbytes, flags & PORTABLE ? ~0u : current().bit());
 }
 
 API(cuMemHostUnregister, CONTEXT, u64 start) {
@@ -190,11 +191,14 @@ API(cuMemAllocManaged, CONTEXT, u64* out, u64 nbytes, unsigned flags) {
   add_block({MANAGED, &current(), *out = take_addresses(nbytes), nbytes});
 }
 
+bool Device::concurrent_managed() const { return !(config.no_concurrent_managed & bit()); }
+
 static void check_hint(u64 start, u64 nbytes, Location to) {
   auto block = block_at(owned, start);
   require(block && block->kind == MANAGED && nbytes);
   require(nbytes <= block->start + block->nbytes - start);
-  if (to.type < 2 || to.type > 4) device_at(to);  // 2 to 4 name the host
+  bool on_host = to.type >= 2 && to.type <= 4;
+  require(on_host || device_at(to).concurrent_managed(), INVALID_DEVICE);
 }
 
 static Location location_of(int device) { return {device == -1 ? 2 : 1, device}; }
@@ -211,6 +215,7 @@ API(cuMemAdvise, CONTEXT, u64 start, u64 nbytes, int advice, int device) {
 API(cuMemPrefetchAsync_v2, CONTEXT, u64 start, u64 nbytes, Location to, int flags, u64 stream) {
   require(flags == 0);
   check_hint(start, nbytes, to);
+  require(stream_at(stream)->device->concurrent_managed(), INVALID_DEVICE);
   enqueue(stream_at(stream), nullptr);
 }
 API(cuMemPrefetchAsync, CONTEXT, u64 start, u64 nbytes, int device, u64 stream) {

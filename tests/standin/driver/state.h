@@ -27,7 +27,7 @@ using std::shared_ptr, std::make_shared, std::string;
   X(INVALID_CONTEXT, 201) X(NO_BINARY_FOR_GPU, 209) X(ECC_UNCORRECTABLE, 214)                     \
   X(UNSUPPORTED_LIMIT, 215) X(PEER_ACCESS_UNSUPPORTED, 217) X(INVALID_HANDLE, 400)                \
   X(NOT_FOUND, 500) X(NOT_READY, 600) X(ILLEGAL_ADDRESS, 700) X(PEER_ACCESS_ALREADY_ENABLED, 704) \
-  X(PEER_ACCESS_NOT_ENABLED, 705) X(CONTEXT_IS_DESTROYED, 709)                                    \
+  X(PEER_ACCESS_NOT_ENABLED, 705) X(CONTEXT_IS_DESTROYED, 709) X(TOO_MANY_PEERS, 711)             \
   X(HOST_MEMORY_ALREADY_REGISTERED, 712) X(HOST_MEMORY_NOT_REGISTERED, 713)                       \
   X(MISALIGNED_ADDRESS, 716) X(LAUNCH_FAILED, 719) X(NOT_PERMITTED, 800) X(NOT_SUPPORTED, 801)    \
   X(SYSTEM_NOT_READY, 802) X(SYSTEM_DRIVER_MISMATCH, 803) X(COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)  \
@@ -40,9 +40,9 @@ inline u64 round_up(u64 n, u64 unit) { return (n + unit - 1) / unit * unit; }
 
 // config.cpp
 struct Config {
-  int devices;
+  int devices, peer_group, most_peers;
   string name, drop_copies, pool_copy_fault;
-  u64 serial, memory, pin_limit;
+  u64 serial, memory, pin_limit, no_concurrent_managed;
   bool peers, mig, integrated, explain, no_pools, no_vmm, no_host_register;
 };
 void read_config();
@@ -68,7 +68,7 @@ struct Block {
   shared_ptr<Pool> pool = {};
   Mark allocated = {};            // POOLED: where in its stream the block begins to exist
   shared_ptr<void> backing = {};  // MAPPED: keeps the physical memory
-  unsigned access = 0;            // MAPPED: a bit for each device
+  unsigned access = 0;            // MAPPED, PINNED, REGISTERED: a bit for each device
   bool on_host() const { return kind == PINNED || kind == REGISTERED; }
 };
 using Blocks = std::map<u64, shared_ptr<Block>>;
@@ -78,6 +78,7 @@ struct Device {
   int ordinal = 0, retained = 0;
   u64 resets = 0, used = 0;
   unsigned peers = 0;  // the devices whose cuMemAlloc memory this one may access
+  unsigned connections = 0;  // those that it has ever shared memory with, either way
   Result error = SUCCESS;
   u64 limits[3] = {1024, MiB, 8 * MiB};  // stack, printf, heap
   Ranges small;                          // the unused parts of pages that small blocks share
@@ -85,6 +86,7 @@ struct Device {
   std::vector<shared_ptr<Stream>> streams;
   u64 default_pool = 0;
   unsigned bit() const { return 1u << ordinal; }
+  bool concurrent_managed() const;
 };
 
 // Globals are never destroyed, because other threads may still be in the driver at exit.
@@ -180,6 +182,7 @@ void free_pooled_now(shared_ptr<Block> block);
 void settle_pools();
 
 // kernels.cpp
+bool accessible(const Block& block, Device& device);
 void resize_heap(Device& device, u64 nbytes);
 void release_heap(Device& device);
 
