@@ -1,7 +1,7 @@
 """CUDA allocation strategies behind one interface. Importing this package loads no CUDA library."""
 
 from allocators.base import Allocator, FreeOrder, Memory, Traits
-from allocators.errors import CudaError, OutOfMemory, SpecError, Unsupported
+from allocators.errors import CudaError, OutOfMemory, SpecError, TooManyPeers, Unsupported
 from allocators.registry import Spec, create, names
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "OutOfMemory",
     "Spec",
     "SpecError",
+    "TooManyPeers",
     "Traits",
     "Unsupported",
     "create",

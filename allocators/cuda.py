@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
@@ -11,12 +11,13 @@ from typing import Any
 from uuid import UUID
 
 from allocators.base import require
-from allocators.errors import CudaError, OutOfMemory, Unsupported
+from allocators.errors import CudaError, OutOfMemory, TooManyPeers, Unsupported
 
 ABI = 12000
 """Native code calls each function as CUDA 12.0 declared it, which later drivers keep."""
 
 _OUT_OF_MEMORY = 2
+_TOO_MANY_PEERS = 711
 _UNSUPPORTED = {
     34: "only the toolkit's stub library is installed",
     100: "no device",
@@ -35,6 +36,10 @@ def error_for(code: int, doing: str) -> Exception:
     """The exception that stands for a CUresult."""
     if code == _OUT_OF_MEMORY:
         return OutOfMemory(f"{doing}: out of memory")
+    if code == _TOO_MANY_PEERS:
+        return TooManyPeers(
+            f"{doing}: too many peers (the limit is 8 without NVSwitch); use fewer GPUs"
+        )
     try:
         name = bindings().CUresult(code).name
     except ValueError:
@@ -77,13 +82,18 @@ def device_count() -> int:
 
 
 class Device:
-    """A GPU. Its context is made on first use."""
+    """A GPU. Its context is made on first use.
 
-    def __init__(self, index: int) -> None:
+    `among` names the devices that the program works on, and to which pools and VMM memory are
+    opened. By default these are all that CUDA sees.
+    """
+
+    def __init__(self, index: int, among: Sequence[int] | None = None) -> None:
         if not 0 <= index < (count := device_count()):
             raise ValueError(f"there is no device {index}; CUDA sees {count}")
         self.index = index
         self.handle = call("cuDeviceGet", index)
+        self._among = range(count) if among is None else sorted(set(among))
 
     @property
     def context(self) -> int:
@@ -142,7 +152,7 @@ class Device:
 
     def peers(self) -> list[Device]:
         """The other devices that are able to reach this one's memory."""
-        return [peer for peer in map(Device, range(device_count())) if peer.can_access(self)]
+        return [peer for peer in map(Device, self._among) if peer.can_access(self)]
 
     def enable_access(self, peer: Device) -> None:
         """Opens the peer's `cudaMalloc` memory to this device. Pools and VMM have other calls."""

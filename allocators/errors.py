@@ -9,6 +9,10 @@ class Unsupported(Exception):
     """This host, device or installation can't do it, however much room there is."""
 
 
+class TooManyPeers(Unsupported):
+    """A GPU has all the peers that it can be connected to."""
+
+
 class CudaError(RuntimeError):
     """A driver call failed for any other reason."""
 

@@ -85,7 +85,6 @@ class Halo(Suite):
         interior_bytes, slice_bytes, _ = sizes(bench.setup)
         memory, hint = bench.traits.memory, case.params.get("hint")
         steps = bench.setup.settings.get("steps", 12)
-        bench.once("peer access", lambda: enable_peer_access(bench.lanes))
         passages = ring(bench, figures, slice_bytes)
 
         meter = bench.meter()
@@ -119,10 +118,11 @@ class Halo(Suite):
 
 
 def ring(bench: Bench, figures: Figures, nbytes: int) -> list[Passage]:
-    """From each lane to the next."""
+    """From each lane to the next. Only neighbours become peers, of which a GPU can have few."""
     passages, memory = [], bench.traits.memory
     for number, lane in enumerate(bench.lanes):
         following = (number + 1) % len(bench.lanes)
+        enable_peer_access([lane, bench.lanes[following]])
         route = Route.PEER_API if memory is Memory.DEVICE else Route.KERNEL
         if bench.setup.links[number, following] == NO_PEER_ACCESS and not memory.on_host:
             figures.notes["remark"] = THROUGH_HOST  # as managed pages do by themselves

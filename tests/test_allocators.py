@@ -3,12 +3,13 @@
 import ctypes
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import allocators
-from allocators import OutOfMemory, Spec, SpecError, Unsupported, cuda, native
+from allocators import OutOfMemory, Spec, SpecError, TooManyPeers, Unsupported, cuda, native
 from allocators.sizes import GiB, KiB, MiB, format_size, parse_size
 from allocbench.measure.suite import suites
 
@@ -107,6 +108,24 @@ def pool_access(spec):
 @pytest.mark.parametrize(("spec", "access"), [("async-pool", 3), ("async-pool:peers=false", 0)])
 def test_the_pool_is_opened_to_peers(on_standin, spec, access):
     assert on_standin(pool_access, spec) == access
+
+
+def gives_a_block(spec, among):
+    with suppress(TooManyPeers):
+        allocator = Spec.parse(spec).create(cuda.Device(0, among))
+        with suppress(TooManyPeers):
+            allocator.allocate(KiB)
+        return allocator.allocate(KiB) != 0  # not from a chunk that couldn't be opened
+    return False
+
+
+@pytest.mark.parametrize("name", ["async-pool", "vmm"])
+@pytest.mark.parametrize(
+    ("settings", "among", "works"),
+    [("", None, False), ("", (0, 2, 2), True), (":peers=false", None, True)],
+)
+def test_memory_is_opened_only_to_the_peers_in_use(on_standin, name, settings, among, works):
+    assert on_standin(gives_a_block, name + settings, among, devices=3, most_peers=1) == works
 
 
 def uuids():

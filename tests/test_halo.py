@@ -47,3 +47,8 @@ def test_a_copy_that_writes_nothing_is_wrong_data(cli):
 def test_the_pool_copy_fault_does_not_stop_it(cli):
     (row,) = cli.measure(*cli.driver(pool_copy_fault=1), *HALO, "-a", "async-pool")
     assert row["status"] == "ok"
+
+
+def test_a_ring_needs_two_peers_for_each_gpu(cli):
+    rows = cli.measure(*cli.driver(devices=4, most_peers=2), *HALO, *ALLOCATORS)
+    assert [row["status"] for row in rows] == ["ok"] * 3

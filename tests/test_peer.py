@@ -68,3 +68,9 @@ def test_one_gpu_is_not_enough(cli):
     (row,) = cli.measure(*cli.driver(devices=1), *PEER, "-a", "cuda-malloc")
     assert row["status"] == "skipped"
     assert "needs 2 GPUs" in row["reason"]
+
+
+def test_more_gpus_than_can_be_peers(cli):
+    rows = cli.measure(*cli.driver(devices=3, most_peers=1), *PEER, "-a", "cuda-malloc")
+    assert {row["status"] for row in rows} == {"skipped"}
+    assert all("use fewer GPUs" in row["reason"] for row in rows)

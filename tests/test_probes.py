@@ -76,6 +76,13 @@ def test_the_workaround_is_advised_where_it_is_enough(probe_standin):
     assert "context current" in advice
 
 
+def test_the_limit_on_peers_is_no_fault(probe_standin):
+    probes = probe_standin(devices=3, most_peers=1)
+    assert having("no", probes) == USUAL_NO_WITH_PEERS
+    assert "peer-copy" in having("n/a", probes)
+    assert all("too many peers" in probes[name]["detail"] for name in having("n/a", probes))
+
+
 def test_missing_features(probe_standin):
     probes = probe_standin(no_pools=True, no_vmm=True, no_host_register=True, peers=False)
     assert having("no", probes) == USUAL_NO | {"pools", "vmm", "host-registration"}

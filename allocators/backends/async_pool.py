@@ -49,7 +49,11 @@ class AsyncPool(Allocator):
         self._set("REUSE_ALLOW_INTERNAL_DEPENDENCIES", int(internal_dependencies))
         # Peer access between contexts doesn't cover pool memory.
         if peers and (access := [peer.read_write_access() for peer in self.device.peers()]):
-            cuda.call("cuMemPoolSetAccess", self.pool, access, len(access))
+            try:
+                cuda.call("cuMemPoolSetAccess", self.pool, access, len(access))
+            except Exception:
+                cuda.call("cuMemPoolDestroy", self.pool)
+                raise
         if prime:
             self._free(self._allocate(prime, 0), prime, 0)
             cuda.call("cuStreamSynchronize", 0)

@@ -6,7 +6,7 @@ from bisect import bisect
 from allocators import cuda
 from allocators.base import Allocator, FreeOrder, Memory, Traits
 from allocators.errors import OutOfMemory
-from allocators.settings import positive_size
+from allocators.settings import flag, positive_size
 from allocators.sizes import MiB, round_up
 
 _ALIGNMENT = 256
@@ -15,12 +15,13 @@ _ALIGNMENT = 256
 class Reservation:
     """A range of addresses that can gain memory without moving. Its device must be current."""
 
-    def __init__(self, device: cuda.Device, nbytes: int, chunk: int) -> None:
+    def __init__(self, device: cuda.Device, nbytes: int, chunk: int, peers: bool = True) -> None:
         driver = cuda.bindings()
         self._kind = driver.CUmemAllocationProp()
         self._kind.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         device.locate(self._kind.location)
-        self._access = [each.read_write_access() for each in (device, *device.peers())]
+        users = [device, *device.peers()] if peers else [device]
+        self._access = [each.read_write_access() for each in users]
         minimum = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
         self.chunk = round_up(
             chunk, cuda.call("cuMemGetAllocationGranularity", self._kind, minimum)
@@ -39,8 +40,14 @@ class Reservation:
                     cuda.call("cuMemMap", address, self.chunk, 0, memory, 0)
                 finally:
                     cuda.call("cuMemRelease", memory)  # the mapping keeps it alive
+                try:
+                    cuda.call(
+                        "cuMemSetAccess", address, self.chunk, self._access, len(self._access)
+                    )
+                except Exception:
+                    cuda.call("cuMemUnmap", address, self.chunk)
+                    raise
                 self._mapped.add(index)
-                cuda.call("cuMemSetAccess", address, self.chunk, self._access, len(self._access))
 
     def release(self, start: int, end: int) -> None:
         """Unmaps every chunk that lies wholly between these offsets."""
@@ -58,11 +65,13 @@ class Vmm(Allocator):
     """First fit in one reservation. Chunks stay mapped until `trim`, or until memory runs out."""
 
     traits = Traits(Memory.DEVICE, FreeOrder.SYNCHRONOUS, caches=True)
-    parsers = {"chunk": positive_size}
+    parsers = {"chunk": positive_size, "peers": flag}
 
-    def __init__(self, device: cuda.Device | None, *, chunk: int = 32 * MiB) -> None:
+    def __init__(
+        self, device: cuda.Device | None, *, chunk: int = 32 * MiB, peers: bool = True
+    ) -> None:
         super().__init__(device)
-        self._range = Reservation(self.device, 2 * self.device.total_bytes, chunk)
+        self._range = Reservation(self.device, 2 * self.device.total_bytes, chunk, peers)
         self._gaps = [(0, self._range.nbytes)]
         self._lock = threading.RLock()
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import permutations
 
-from allocators import CudaError, OutOfMemory, Unsupported, cuda
+from allocators import CudaError, OutOfMemory, TooManyPeers, Unsupported, cuda
 from allocators.sizes import KiB
 from allocbench.measure import kernels
 from allocbench.measure.bench import Bench
@@ -62,6 +62,8 @@ class Rig:
     def pool_block(self, spec: str) -> int:
         try:
             return self.block(spec)
+        except TooManyPeers:
+            raise
         except Unsupported:
             raise NotApplicable("there are no memory pools") from None
 
@@ -220,7 +222,7 @@ _COPIES = ("same-device", "across-devices", "h2d", "d2h", "other-context", *_ROU
 # Peer access stays on once a probe has enabled it, so those that need it off come first.
 PROBES: dict[str, Callable[[Rig], None]] = {
     "pools": partial(_gives_memory, _CLOSED_POOL),
-    "vmm": partial(_gives_memory, "vmm:chunk=2MiB"),
+    "vmm": partial(_gives_memory, "vmm:chunk=2MiB,peers=false"),
     "host-registration": _registers_host_memory,
     "free-without-waiting.cuda-malloc": partial(_frees_without_waiting, "cuda-malloc"),
     "free-without-waiting.pool": partial(_frees_without_waiting, _CLOSED_POOL),
@@ -251,7 +253,7 @@ def _ask(names: list[str], setup: Setup, site: Site, seconds: float) -> Iterator
         try:
             PROBES[name](rig)
             answer = _answer("yes")
-        except NotApplicable as error:
+        except (NotApplicable, TooManyPeers) as error:
             answer = _answer("n/a", str(error))
         except (No, WrongData, CudaError, OutOfMemory, Unsupported) as error:
             answer = _answer("no", one_line(error))
