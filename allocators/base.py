@@ -102,6 +102,8 @@ class Allocator:
     parsers: ClassVar[Mapping[str, Parser]] = {}
     """A parser for each keyword argument of the constructor."""
     native: Native | None = None
+    open_to_peers = True
+    """Whether its memory is mapped for peers once their contexts have peer access."""
     closed = False
 
     def __init__(self, device: Device | None) -> None:

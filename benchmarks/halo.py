@@ -8,7 +8,14 @@ from allocbench.measure.bench import Bench
 from allocbench.measure.host import NO_PEER_ACCESS
 from allocbench.measure.lane import Lane
 from allocbench.measure.program import Program
-from allocbench.measure.routes import THROUGH_HOST, Passage, Route, enable_peer_access, lane_blocks
+from allocbench.measure.routes import (
+    CLOSED_TO_PEERS,
+    THROUGH_HOST,
+    Passage,
+    Route,
+    enable_peer_access,
+    lane_blocks,
+)
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MEMORY_METRICS,
@@ -89,6 +96,8 @@ class Halo(Suite):
 
         meter = bench.meter()
         blocks = lane_blocks(bench, sizes(bench.setup))
+        if not blocks[0].allocator.open_to_peers and len(set(bench.setup.devices)) > 1:
+            figures.notes.setdefault("remark", CLOSED_TO_PEERS)
         parts = [Part(a, *b.pointers.tolist()) for a, b in zip(bench.lanes, blocks, strict=True)]
         if hint in HINTS[1:] and not bench.lane.device.attribute("CONCURRENT_MANAGED_ACCESS"):
             raise Unsupported("hints need concurrent managed access")

@@ -7,7 +7,14 @@ from allocbench.measure.bench import Bench
 from allocbench.measure.host import NO_PEER_ACCESS
 from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.program import Program
-from allocbench.measure.routes import THROUGH_HOST, Passage, Route, enable_peer_access, lane_blocks
+from allocbench.measure.routes import (
+    CLOSED_TO_PEERS,
+    THROUGH_HOST,
+    Passage,
+    Route,
+    enable_peer_access,
+    lane_blocks,
+)
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MAIN_STRATEGIES,
@@ -19,6 +26,7 @@ from allocbench.measure.suite import (
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, check_disjoint, new_seed
+from allocbench.store.run import SAME_DEVICE
 from allocbench.workflows.tracking import tracked
 
 ROUTES = (Route.DIRECT, Route.PEER_API, Route.STAGED, Route.HOST)
@@ -81,6 +89,9 @@ class Peer(Suite):
             figures.notes["remark"] = THROUGH_HOST  # the driver does so for `cudaMemcpyPeerAsync`
             route = Route.HOST if route is Route.DIRECT else route
         blocks = lane_blocks(bench, [nbytes, nbytes])
+        closed = not blocks[0].allocator.open_to_peers and case["link"] != SAME_DEVICE
+        if closed and route in (Route.DIRECT, Route.PEER_API):
+            figures.notes.setdefault("remark", CLOSED_TO_PEERS)
 
         def send(pair: tuple[int, int], size: int, room: int) -> float:
             sender, receiver = (bench.lanes[index] for index in pair)

@@ -16,6 +16,7 @@ def test_a_ring_of_devices(cli, devices):
     rows = cli.measure(*cli.driver(devices=devices), *HALO, *ALLOCATORS, "-a", "managed")
     assert [row["status"] for row in rows] == ["ok"] * 6
     assert [row["params"]["hint"] for row in rows[3:]] == ["plain", "advised", "prefetched"]
+    assert "closed to peers" in rows.pop(1)["notes"]["remark"]
     assert not any("remark" in row["notes"] for row in rows)
 
 

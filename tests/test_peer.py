@@ -41,6 +41,14 @@ def test_each_kind_of_link_has_its_rows(cli):
     }
 
 
+@pytest.mark.parametrize("spec", ["async-pool:peers=false", "vmm:chunk=2MiB,peers=false"])
+def test_memory_that_is_closed_to_peers(cli, spec):
+    rows = by_route(cli.measure(*cli.driver(), *PEER, "-a", spec))
+    assert rows.pop("direct")["status"] == "skipped"
+    assert {row["status"] for row in rows.values()} == {"ok"}
+    assert {route for route, row in rows.items() if "remark" in row["notes"]} == {"peer-api"}
+
+
 def test_no_peer_access_falls_back_and_says_so(cli):
     rows = by_route(cli.measure(*cli.driver(peers=False), *PEER, "-a", "async-pool"))
     assert {(row["status"], row["params"]["link"]) for row in rows.values()} == {("ok", "none")}

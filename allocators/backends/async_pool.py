@@ -34,7 +34,7 @@ class AsyncPool(Allocator):
         peers: bool = True,
     ) -> None:
         super().__init__(device)
-        self.traits = self.traits_for(release)
+        self.traits, self.open_to_peers = self.traits_for(release), peers
         driver = cuda.bindings()
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED

@@ -45,6 +45,8 @@ class TorchCaching(Allocator):
     ) -> None:
         super().__init__(device)
         self.traits = self.traits_for(backend)
+        # PyTorch opens pool and VMM memory only when it makes a copy between devices itself.
+        self.open_to_peers = backend == "native" and not expandable
         if "torch" not in sys.modules:
             os.environ.update(self.traits.environment)
         self._torch = torch = require("torch")

@@ -71,6 +71,7 @@ class Vmm(Allocator):
         self, device: cuda.Device | None, *, chunk: int = 32 * MiB, peers: bool = True
     ) -> None:
         super().__init__(device)
+        self.open_to_peers = peers
         self._range = Reservation(self.device, 2 * self.device.total_bytes, chunk, peers)
         self._gaps = [(0, self._range.nbytes)]
         self._lock = threading.RLock()

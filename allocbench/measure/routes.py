@@ -17,6 +17,7 @@ from allocbench.measure.program import Program
 from allocbench.measure.verify import WORD, check_disjoint
 
 THROUGH_HOST = "no peer access: went through the host"
+CLOSED_TO_PEERS = "its memory is closed to peers, so copies may go through the host"
 
 
 class Route(StrEnum):
