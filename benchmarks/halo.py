@@ -99,7 +99,8 @@ class Halo(Suite):
         if not blocks[0].allocator.open_to_peers and len(set(bench.setup.devices)) > 1:
             figures.notes.setdefault("remark", CLOSED_TO_PEERS)
         parts = [Part(a, *b.pointers.tolist()) for a, b in zip(bench.lanes, blocks, strict=True)]
-        if hint in HINTS[1:] and not bench.lane.device.attribute("CONCURRENT_MANAGED_ACCESS"):
+        concurrent = (lane.device.attribute("CONCURRENT_MANAGED_ACCESS") for lane in bench.lanes)
+        if hint in HINTS[1:] and not all(concurrent):
             raise Unsupported("hints need concurrent managed access")
         if hint == "advised":
             advise(parts, sizes(bench.setup))

@@ -53,3 +53,8 @@ def test_the_pool_copy_fault_does_not_stop_it(cli):
 def test_a_ring_needs_two_peers_for_each_gpu(cli):
     rows = cli.measure(*cli.driver(devices=4, most_peers=2), *HALO, *ALLOCATORS)
     assert [row["status"] for row in rows] == ["ok"] * 3
+
+
+def test_hints_need_concurrent_access_on_every_gpu(cli):
+    rows = cli.measure(*cli.driver(no_concurrent_managed=0b10), *HALO, "-a", "managed")
+    assert [row["status"] for row in rows] == ["ok", "skipped", "skipped"]
