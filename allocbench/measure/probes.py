@@ -186,15 +186,11 @@ def _default_pool(lane: Lane) -> object:
 
 
 def _default_pool_starts_open(rig: Rig) -> None:
-    closed = [
-        f"{peer.device.index}>{owner.device.index}"
-        for peer, owner in rig.peer_pairs()
-        if not int(
-            cuda.call(
-                "cuMemPoolGetAccess", _default_pool(owner), peer.device.read_write_access().location
-            )
-        )
-    ]
+    closed, location = [], cuda.bindings().CUmemLocation()
+    for peer, owner in rig.peer_pairs():
+        peer.device.locate(location)
+        if not int(cuda.call("cuMemPoolGetAccess", _default_pool(owner), location)):
+            closed.append(f"{peer.device.index}>{owner.device.index}")
     if closed:
         raise No(f"closed for {' '.join(closed)}")
 
