@@ -180,8 +180,10 @@ def test_a_package_adds_a_backend(cli):
 
 def test_the_library_needs_nothing_of_the_harness():
     program = (
-        "import sys, allocators; [allocators.Spec.parse(n) for n in allocators.names()[:-1]];"
-        "print({m.split('.')[0] for m in sys.modules} & {'allocbench', 'numpy', 'cuda', 'rmm'})"
+        "import sys; before = set(sys.modules);"
+        "import allocators; [allocators.Spec.parse(n) for n in allocators.names()[:-1]];"
+        "new = {m.split('.')[0] for m in sys.modules.keys() - before};"
+        "print(new & {'allocbench', 'numpy', 'cuda', 'rmm'})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
