@@ -4,7 +4,7 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from allocators import FreeOrder, Memory, Unsupported, cuda
+from allocators import Allocator, FreeOrder, Memory, Unsupported, cuda
 from allocators.settings import positive_size, whole
 from allocators.sizes import GiB, MiB
 from allocbench.measure.bench import Bench
@@ -89,22 +89,23 @@ class Pipeline(Suite):
         allocators = bench.start_on_all()
         if len(bench.lanes) > 1:
             bench.need_threads()
-        source, target, memory = arrays.source, arrays.target, arrays.memory
         in_place = pinned and bench.traits.memory is Memory.MAPPED
-        if in_place:
-            mapped = bench.blocks(allocators[0], [arrays.nbytes] * 2)
-            Program(bench.lane).allocate(mapped, bench.lane.stream).run()
-            (source, target), memory = mapped.pointers.tolist(), Memory.MAPPED
-            Spans.at(bench.lane, memory, source, arrays.nbytes, arrays.seed).fill()
+        memory = Memory.MAPPED if in_place else arrays.memory
 
-        result_seed, programs = Variable(), []
+        result_seed, programs, outputs = Variable(), [], []
         for lane, allocator, share in zip(bench.lanes, allocators, arrays.shares, strict=True):
             chunks = [share[i : i + chunk] for i in range(0, len(share), chunk)]
-            blocks = None if in_place else bench.blocks(allocator, [len(c) * WORD for c in chunks])
+            blocks, source, target = None, arrays.source, arrays.target
+            if not in_place:
+                blocks = bench.blocks(allocator, [len(part) * WORD for part in chunks])
+            elif share:
+                source, target = mapped_share(bench, lane, allocator, share, arrays.seed)
             programs.append(stages(lane, chunks, blocks, source, target, arrays.seed, result_seed))
+            outputs.append((target + share.start * WORD, len(share) * WORD, share.start))
 
         def check(seed: int) -> None:
-            Spans.at(bench.lane, memory, target, arrays.nbytes, seed).check("the output array")
+            starts, sizes, firsts = np.transpose(outputs)
+            Spans.at(bench.lane, memory, starts, sizes, seed + firsts).check("the output array")
 
         result_seed.set(seed := new_seed())
         for _ in zip_longest(*(program.steps() for program in programs)):
@@ -119,6 +120,17 @@ class Pipeline(Suite):
                 times["seconds_per_gib"] = run_together(programs) * GiB / arrays.nbytes
             check(seed)
         figures.set("ceiling_share", ceiling / figures["seconds_per_gib"].value)
+
+
+def mapped_share(
+    bench: Bench, lane: Lane, allocator: Allocator, share: range, seed: int
+) -> list[int]:
+    """A lane's input and output, near its GPU. Returns where the whole arrays would start."""
+    mapped = bench.blocks(allocator, [len(share) * WORD] * 2)
+    with lane.nearby():
+        Program(lane).allocate(mapped, lane.stream).run()
+    Spans.at(lane, Memory.MAPPED, mapped.pointers[0], mapped.sizes[0], seed + share.start).fill()
+    return [pointer - share.start * WORD for pointer in mapped.pointers.tolist()]
 
 
 def stages(
