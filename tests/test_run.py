@@ -3,11 +3,14 @@
 import json
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from conftest import wait_for
 
+from allocators import cuda
 from allocators.sizes import GiB, MiB
 from allocbench.measure import system
 from allocbench.store.history import History
@@ -191,6 +194,26 @@ def test_an_allocator_can_be_left_out_of_a_profile(cli):
     options = ["-shot_load", "--workload", cli.model(SIZES), "--without", "async-pool"]
     measured = statuses(cli.measure(*cli.driver(), *options, "--without", "rmm-pool"))
     assert list(measured) == ["cuda-malloc", "host-caching", "zero-copy"]
+
+
+def test_a_pool_is_not_opened_to_gpus_that_the_suite_does_not_use(cli):
+    results = cli.measure(*cli.driver(devices=3, most_peers=1), *hot_load(cli, "async-pool"))
+    assert statuses(results) == {"async-pool": "ok"}
+
+
+@pytest.mark.parametrize(
+    ("config", "extra"),
+    [({}, "cu13"), ({"cuda_version": 12080}, "cu12"), ({"architecture": 70}, "cu12")],
+)
+def test_the_extra_is_chosen_from_the_driver_and_the_gpu(cli, config, extra):
+    script = Path(__file__).parents[1] / "scripts" / "choose_extra.py"
+    environment = {"LD_LIBRARY_PATH": cli.driver(**config)[1]}
+    assert (
+        subprocess.check_output([sys.executable, script], env=environment, text=True)
+        == extra + "\n"
+    )
+    if extra == "cu12" and cuda.bindings().CUDA_VERSION >= 13000:
+        assert "with its cu12 extra" in cli.refusal("run", *cli.driver(**config))
 
 
 def test_a_workload_that_does_not_fit_is_refused_with_both_figures(cli):

@@ -23,7 +23,7 @@ from allocbench.store.run import SAME_DEVICE
 
 SYSTEM_DRIVER = "system"
 NO_PEER_ACCESS = "none"
-LINK_KINDS = ("nvlink", "pcie", "cross-numa", "peer", NO_PEER_ACCESS)
+LINK_KINDS = ("nvlink", "pcie", "cross-numa", "peer", NO_PEER_ACCESS, "nvlink-rank1", "peer-rank1")
 _PROBE_SECONDS = 20
 _MEMORY_DRIFT = 64 * MiB  # less than any context takes
 

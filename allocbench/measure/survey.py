@@ -132,7 +132,7 @@ def free_bytes(indices: list[int]) -> Iterator[dict[int, int] | Refusal]:
 
 
 def try_allocator(spec: str, devices: tuple[int, ...]) -> Iterator[str | None]:
-    yield Spec.parse(spec).probe(cuda.Device(devices[0]) if devices else None)
+    yield Spec.parse(spec).probe(cuda.Device(devices[0], devices[:1]) if devices else None)
 
 
 def compile_all(wanted: list[tuple[str, str]]) -> Iterator[dict[tuple[str, str], bytes] | Refusal]:

@@ -45,7 +45,7 @@ def open_bench(setup: Setup, site: Site) -> tuple[Bench, Started]:
     if not setup.devices:
         return Bench(setup, [Lane(None)], {}), Started({})
     Lane(None, site.cpus[setup.devices[0]]).bind()  # before the driver allocates or starts threads
-    lanes = [Lane(cuda.Device(index), site.cpus[index]) for index in setup.devices]
+    lanes = [Lane(cuda.Device(index, setup.devices), site.cpus[index]) for index in setup.devices]
     started = Started({lane.device.index: lane.device.free_bytes() for lane in lanes})
     bench = Bench(setup, lanes, site.cubins)
     bench.load_kernels("core")

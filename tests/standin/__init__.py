@@ -33,6 +33,7 @@ SETTINGS = {
     "mig": "whether the devices are MIG instances of one GPU",
     "integrated": "whether the devices say that they share the host's memory",
     "cuda_version": "13000 by default",
+    "architecture": "the compute capability; 90 by default",
     "explain": "print the file and line of the rule behind each refused call",
     "no_pools": "no memory pools",
     "no_vmm": "no virtual memory management",

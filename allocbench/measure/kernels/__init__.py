@@ -14,6 +14,7 @@ from allocbench.errors import Refusal
 from allocbench.store.files import write_whole
 
 _FOLDER = Path(__file__).parent
+_OLDEST_FOR_CUDA_13 = 75
 
 
 def _source(module: str) -> str:
@@ -33,6 +34,10 @@ def compile_cubin(module: str, architecture: str) -> bytes:
         compiler = nvrtc.nvrtcVersion()[1:]
     except RuntimeError as error:
         raise Unsupported(f"NVRTC can't be loaded: {str(error).splitlines()[0]}") from error
+    if compiler[0] >= 13 and int(architecture.removeprefix("sm_")) < _OLDEST_FOR_CUDA_13:
+        raise Unsupported(
+            f"CUDA 13 can't compile for {architecture}; install allocbench with its cu12 extra"
+        )
     headers = [path.read_text() for path in sorted(_FOLDER.glob("*.h"))]
     key = hashlib.sha256(repr((compiler, architecture, _source(module), headers)).encode())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -97,6 +97,7 @@ void read_config() {
 }
 
 int cuda_version() { return number("cuda_version", 13000); }
+int architecture() { return number("architecture", 90); }
 
 // Runs outside the lock, so that a slow or hung call holds up its own thread only.
 void inject_faults(const char* call) {

@@ -76,7 +76,7 @@ API(cuDeviceGetAttribute, INIT, int* out, int attribute, int device) {
       {1, 1024}, {2, 1024}, {5, INT32_MAX}, {10, 32},  // threads, block, grid and warp sizes
       {16, 4}, {39, 2048}, {40, 2},  // multiprocessors, threads on each, copy engines
       {18, config.integrated}, {33, device_at(device).ordinal + 1}, {50, PCI_DOMAIN},
-      {75, 9}, {76, 0},                    // compute capability
+      {75, architecture() / 10}, {76, architecture() % 10},  // compute capability
       {19, 1}, {41, 1}, {91, 1},           // host memory is mapped, at its own address
       {31, 1}, {78, 1}, {83, 1},           // concurrent kernels, priorities, managed memory
       {89, device_at(device).concurrent_managed()},

@@ -47,6 +47,7 @@ struct Config {
 };
 void read_config();
 int cuda_version();
+int architecture();
 void inject_faults(const char* call);
 
 struct Device;
