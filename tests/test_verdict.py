@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from made_up import make_run
 
-from allocbench.analysis.changes import Design, Finding, Rule
+from allocbench.analysis.changes import Design, Rule
+from allocbench.analysis.findings import Finding
 from allocbench.analysis.verdict import Verdict, compare
 from allocbench.store.levels import summarise
 from allocbench.store.run import Status, Value

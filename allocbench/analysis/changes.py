@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import fmean
 
 from allocators.sizes import MiB
-from allocbench.analysis import shifts
+from allocbench.analysis import outcomes, shifts
+from allocbench.analysis.findings import Change, Finding
 from allocbench.analysis.shifts import Shift
-from allocbench.store.levels import Level, levels
-from allocbench.store.run import Metric, Params, Role, Row, Run, Status
+from allocbench.store.levels import Level, good_levels, levels
+from allocbench.store.run import Metric, Role, Row, Run, Status
 
 SUSPECT_P = 0.10
 GROSS_MARGIN = 0.5
@@ -35,50 +36,6 @@ class Design(StrEnum):
     ONE_RUN_A_SIDE = "one run a side"
 
 
-class Finding(StrEnum):
-    """From worst to best."""
-
-    BROKEN = "stopped working"
-    WORSE = "worse"
-    FLAKY = "failed once"
-    MISSING = "not measured"
-    UNBOUNDED = "may be over its limit"
-    SAME = "no change shown"
-    BETTER = "better"
-    MENDED = "works now"
-
-    @property
-    def fails(self) -> bool:
-        return self in (Finding.BROKEN, Finding.WORSE)
-
-    @property
-    def blocks_a_pass(self) -> bool:
-        return list(Finding).index(self) < list(Finding).index(Finding.SAME)
-
-
-@dataclass
-class Change:
-    """Of one metric; or, with no metric, of a whole row or a probe."""
-
-    suite: str
-    allocator: str
-    params: Params
-    finding: Finding = Finding.SAME
-    reason: str | None = None
-    metric: str | None = None
-    unit: str | None = None
-    old: float | None = None
-    new: float | None = None
-    change: float | None = None
-    """0.1 is 10% worse, after allowing for the CPU's speed. `low` and `high` bound it."""
-    low: float | None = None
-    high: float | None = None
-    limit: float | None = None
-    """What `high` must be under for a pass. Only headline metrics have one."""
-    suspect: bool = False
-    """Worth measuring again."""
-
-
 @dataclass
 class _Timing:
     """A time's levels in each run: from the planned rounds, from further ones, and from all."""
@@ -95,11 +52,11 @@ class _Stages:
     """One side's levels for one row. Only a side of one run has rounds of its own to tell apart."""
 
     def __init__(self, runs: Sequence[Run], rows: list[Row]) -> None:
-        working = [row for row in rows if row.status is Status.OK]
-        self.pooled = self.first = [levels(row.samples) for row in working]
+        self.pooled = self.first = [found for row in rows if (found := good_levels(row))]
         self.fresh: list[dict[str, Level]] = []
-        if len(runs) == 1 and working:
-            samples, planned = working[0].samples, runs[0].facts.rounds
+        # A failure cuts a set of rounds short, and the rest may be too few to judge on their own.
+        if len(runs) == 1 and rows and rows[0].status is Status.OK:
+            samples, planned = rows[0].samples, runs[0].facts.rounds
             if later := [sample for sample in samples if sample.round >= planned]:
                 self.first = [levels([sample for sample in samples if sample.round < planned])]
                 self.fresh = [levels(later)]
@@ -109,12 +66,30 @@ def _pick(runs: list[dict[str, Level]], metric: str) -> list[Level]:
     return [run[metric] for run in runs if metric in run]
 
 
-def _by_workload(runs: Sequence[Run]) -> dict[tuple[str, str], list[Row]]:
-    found: dict[tuple[str, str], list[Row]] = {}
+_Rows = dict[tuple[str, str], list[Row]]
+"""By allocator and workload: the row from each run that has it."""
+
+
+def _by_workload(runs: Sequence[Run]) -> _Rows:
+    found: _Rows = {}
     for run in runs:
         for row in run.rows:
             found.setdefault((row.allocator, row.workload), []).append(row)
     return found
+
+
+def _refused(run: Run) -> dict[tuple[str, str], Row]:
+    """An allocator that a host refuses outright has one row a suite, with no case and no memory."""
+    planned = {(row.suite, row.allocator) for row in run.rows if row.memory}
+    return {r.key[:2]: r for r in run.rows if r.skipped and r.key[:2] not in planned}
+
+
+def _add_refused(before: _Rows, after: _Rows, new: Sequence[Run]) -> None:
+    """A skipped row for each of the old side's cases that a new run didn't get to plan."""
+    for refused in filter(None, map(_refused, new)):
+        for key, (old, *_) in before.items():
+            if row := refused.get((old.suite, old.allocator)):
+                after.setdefault(key, []).append(replace(row, params=old.params))
 
 
 class Changes:
@@ -123,50 +98,32 @@ class Changes:
     def __init__(self, old: Sequence[Run], new: Sequence[Run], design: Design, rule: Rule) -> None:
         self._old, self._new, self._design, self._rule = old, new, design, rule
         self._timings: list[_Timing] = []
+        self._suites = {name: info for run in new for name, info in run.suites.items()}
         before, after = _by_workload(old), _by_workload(new)
-        self.found = [
-            change
-            for key in after
-            if key in before
-            for change in self._row(before[key], after[key])
-        ]
+        _add_refused(before, after, new)
+        self.found = [c for key in after for c in self._row(before.get(key, []), after[key])]
         self.unpaired = [
             rows[-1]
             for key, rows in (before | after).items()
             if (key not in before or key not in after) and rows[-1].status is Status.OK
         ]
         self._judge_timings()
-        self.found += _probes(old[-1], new[-1])
+        self.found += outcomes.of_probes(old, new)
         order = {finding: place for place, finding in enumerate(Finding)}
         self.found.sort(key=lambda change: (order[change.finding], -(change.change or 0)))
 
     def _row(self, old: list[Row], new: list[Row]) -> Iterator[Change]:
-        row = new[-1]
-        worked = 2 * sum(each.status is Status.OK for each in old) >= len(old)
-        status, reason = row.outcome
-        if worked and status is not Status.OK:
-            finding = self._loss(row)
-            yield Change(
-                *row.key[:2], row.params, finding, f"{status}: {reason}", suspect=bool(row.samples)
-            )
-        elif not worked and status is Status.OK:
-            yield Change(*row.key[:2], row.params, Finding.MENDED)
-        elif worked:
-            before, after = _Stages(self._old, old), _Stages(self._new, new)
-            for name, metric in self._new[-1].suites[row.suite].metrics.items():
-                pooled = _pick(before.pooled, name), _pick(after.pooled, name)
-                if metric.role is not Role.CONTEXT and all(pooled):
-                    yield from filter(
-                        None, [self._metric(row, name, metric, before, after, pooled)]
-                    )
-
-    def _loss(self, row: Row) -> Finding:
-        if not row.samples:
-            return Finding.MISSING
-        retried = [each for each in row.samples if each.round >= self._new[-1].facts.rounds]
-        failures = sum(sample.status is not Status.OK for sample in row.samples)
-        once = len(retried) > 0 and failures == 1 and row.status is not Status.WRONG_DATA
-        return Finding.FLAKY if once else Finding.BROKEN
+        row, before, after = new[-1], _Stages(self._old, old), _Stages(self._new, new)
+        if whole := outcomes.of_row(old, new, bool(before.pooled and after.pooled)):
+            if self._design is not Design.INTERLEAVED and not whole.finding.is_loss:
+                whole.suspect = False  # more rounds would be the new side's alone
+            yield whole
+            if whole.finding.fails:
+                return
+        for name, metric in self._suites[row.suite].metrics.items():
+            pooled = _pick(before.pooled, name), _pick(after.pooled, name)
+            if metric.role is not Role.CONTEXT and all(pooled):
+                yield from filter(None, [self._metric(row, name, metric, before, after, pooled)])
 
     def _metric(
         self,
@@ -274,11 +231,3 @@ def _judge_bytes(change: Change, old: list[Level], new: list[Level], margin: flo
     elif change.limit is not None and growth > max(change.limit * base, BYTES_GRAIN):
         change.finding = Finding.UNBOUNDED
     change.suspect = growth > max(margin * base, BYTES_GRAIN)
-
-
-def _probes(old: Run, new: Run) -> Iterator[Change]:
-    findings = {("yes", "no"): Finding.BROKEN, ("no", "yes"): Finding.MENDED}
-    for name, probe in new.probes.items():
-        results = old.probes.get(name, {}).get("result", ""), probe.get("result", "")
-        if results in findings:
-            yield Change("probe", name, {}, findings[results], probe.get("detail") or None)

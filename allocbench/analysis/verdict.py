@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from allocbench.analysis.changes import Change, Changes, Design, Finding, Rule
+from allocbench.analysis.changes import Changes, Design, Rule
 from allocbench.analysis.differences import Difference, differences
+from allocbench.analysis.findings import Change, Finding
 from allocbench.errors import Exit
 from allocbench.store.run import Facts, Row, Run
 
@@ -77,7 +78,9 @@ def compare(old: Sequence[Run], new: Sequence[Run], rule: Rule) -> Comparison:
     differing = differences(old[-1], new[-1])
     result = Comparison(*facts, design, rule, changes.found, differing, changes.unpaired)
     if voiding := _voiding(result):
-        result.verdict, result.open_points = Verdict.INCONCLUSIVE, voiding
+        wrong = any(run.has_wrong_data for run in new)  # no noise or hardware excuses it
+        result.verdict = Verdict.FAIL if wrong else Verdict.INCONCLUSIVE
+        result.open_points = voiding
     elif any(change.finding.fails for change in result.changes):
         result.verdict = Verdict.FAIL
     elif unsettled := _unsettled(result):
@@ -113,6 +116,10 @@ def _unsettled(comparison: Comparison) -> list[str]:
     }[comparison.design]
     remedies = {
         Finding.FLAKY: "Measurements that failed once, and not when repeated: {}. Run them again.",
+        Finding.UNSTEADY: "Measurements that fail on the new side, and that the old one doesn't "
+        "show to be sound: {}. Mend their cause, or leave them out with --without.",
+        Finding.UNMATCHED: "Measurements with too few good samples on the old side: {}. "
+        "Measure the old driver again.",
         Finding.MISSING: "Measurements that the new side never started: {}. See their reasons.",
         Finding.UNBOUNDED: f"Headline metrics whose bound is over the limit: {{}}; {more}.",
     }

@@ -66,12 +66,10 @@ def run(
     if resume and not resuming.unfinished(results, occasion.host):
         raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
     finished = running.run(parse_request(context, "quick"), occasion, rule)
-    for file in finished.files:
-        run_tables.print_run(file.run)
+    for each in finished.runs:
+        run_tables.print_run(each)
         terminal.say()
-    for comparison in finished.comparisons:
-        document.show(comparisons.document(comparison))
-        terminal.say()
+    document.show(comparisons.verdicts(finished.comparisons, finished.runs))
     raise typer.Exit(finished.exit_code)
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from allocbench.analysis.changes import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, Change, Design, Finding
+from allocbench.analysis.changes import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, Design
+from allocbench.analysis.findings import Change, Finding
 from allocbench.analysis.verdict import Comparison, Verdict, by_gpu_model, worst
 from allocbench.report import units
 from allocbench.report.document import Document, Heading, Table
-from allocbench.store.run import Facts, case_label
+from allocbench.store.run import Facts, Run, case_label
 
 STYLES = {Verdict.PASS: "bold green", Verdict.INCONCLUSIVE: "bold yellow", Verdict.FAIL: "bold red"}
 _SHOWN_UNCHANGED = 5
@@ -99,6 +100,27 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
             [each.what, each.old or "none", each.new or "none"] for each in comparison.differences
         ]
         parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
+    return parts
+
+
+def faults(runs: Sequence[Run]) -> list[str]:
+    """A line for each row that makes a measuring command exit 1 whatever the verdict."""
+    return [
+        f"{' '.join(filter(None, row.key))} on {run.facts.driver_label}: "
+        + ": ".join(map(str, row.outcome))
+        for run in runs
+        for row in run.rows
+        if row.status.is_fault
+    ]
+
+
+def verdicts(comparisons: Sequence[Comparison], runs: Sequence[Run]) -> Document:
+    """Of runs that were just measured, with whatever the exit code holds against them besides."""
+    parts = [part for comparison in comparisons for part in document(comparison)]
+    failed = any(comparison.verdict is Verdict.FAIL for comparison in comparisons)
+    if comparisons and not failed and (lines := faults(runs)):
+        title = "FAULTY: no regression is shown, but the exit code is 1 for these measurements"
+        parts += [Heading(title, STYLES[Verdict.FAIL]), *lines]
     return parts
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -128,11 +129,14 @@ def read_facts(path: str) -> tuple[Facts, bool]:
 
 
 def write_summary(path: Path, run: Run) -> None:
-    summary = summarise(run)
+    summary, rounds = summarise(run), defaultdict(list)
+    for row in summary.rows:
+        for sample in row.samples:
+            rounds[sample.round].append(sample)
     records = (
         format.encode_facts(run.facts) | {"summarises_bytes": path.stat().st_size},
         format.encode_plan(summary),
-        format.encode_samples(0, (sample for row in summary.rows for sample in row.samples)),
+        *(format.encode_samples(*each) for each in sorted(rounds.items())),
     )
     write_whole(path.with_suffix(SUMMARY_SUFFIX), b"".join(map(format.to_line, records)))
 

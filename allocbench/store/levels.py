@@ -8,7 +8,9 @@ from dataclasses import replace
 from statistics import median_low
 from typing import NamedTuple
 
-from allocbench.store.run import Run, Sample, Value
+from allocbench.store.run import Row, Run, Sample, Status, Value
+
+ENOUGH_TO_TRIM = 5  # fewer processes would leave too little to test
 
 
 class Level(NamedTuple):
@@ -22,7 +24,7 @@ class Level(NamedTuple):
 def level(values: Sequence[Value]) -> Level:
     """For times, the trimmed mean of the logarithms, with the error that Yuen's test uses."""
     count = len(values)
-    cut = max(1, count // 8) if count >= 5 else 0  # fewer would leave too little to test
+    cut = max(1, count // 8) if count >= ENOUGH_TO_TRIM else 0
     if values[0].reference == 1 or min(values).value <= 0:
         figures = sorted(value.value for value in values)[cut : count - cut]
         return Level(Value(median_low(figures)), figures[-1] - figures[0], len(figures) - 1)
@@ -50,13 +52,27 @@ def levels(samples: Sequence[Sample]) -> dict[str, Level]:
     return {name: level(values) for name, values in found.items()}
 
 
+def good_levels(row: Row) -> dict[str, Level]:
+    """Of the processes that worked; none if failures have left too few to stand for the row."""
+    good = [sample for sample in row.samples if sample.status is Status.OK]
+    enough = len(good) >= min(len(row.samples), ENOUGH_TO_TRIM) or (good and good[0].errors)
+    return levels(good) if enough else {}
+
+
 def summarise(run: Run) -> Run:
-    """The same run with one sample a row, which stands for all its processes."""
+    """The same run with one sample a row for all its good processes, and each that failed.
+    Beside a failure the rounds are kept, as they tell whether the row worked afterwards."""
     rows = []
     for index, row in enumerate(run.rows):
-        sample = Sample(index, *row.outcome)
-        for name, each in levels(row.samples if row.outcome[1] is None else ()).items():
-            sample.metrics[name] = each.typical
-            sample.errors[name] = (float(f"{each.error:.3g}"), each.freedom)
-        rows.append(replace(row, samples=[sample] if row.samples else []))
+        samples = [
+            Sample(index, each.status, each.reason, round=each.round)
+            for each in row.samples
+            if each.status is not Status.OK
+        ]
+        if good := [each.round for each in row.samples if each.status is Status.OK]:
+            samples.append(sample := Sample(index, round=max(good) if samples else 0))
+            for name, each in good_levels(row).items():
+                sample.metrics[name] = each.typical
+                sample.errors[name] = (float(f"{each.error:.3g}"), each.freedom)
+        rows.append(replace(row, samples=samples))
     return replace(run, rows=rows, suspects=None)

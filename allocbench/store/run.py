@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -84,6 +84,13 @@ class Sample:
     """In a summary: each metric's `Level.error` and `Level.freedom`."""
 
 
+def worst_failure(failed: Sequence[Sample]) -> tuple[Status, str | None]:
+    if not failed:
+        return Status.OK, None
+    worst = max(failed, key=lambda sample: list(Status).index(sample.status))
+    return worst.status, worst.reason
+
+
 @dataclass
 class Row:
     """One suite, allocator and case."""
@@ -112,11 +119,7 @@ class Row:
         """The worst that happened in any process, and why."""
         if not self.samples:
             return Status.SKIPPED, self.skipped or "the run ended before this was measured"
-        failed = [sample for sample in self.samples if sample.status is not Status.OK]
-        if not failed:
-            return Status.OK, None
-        worst = max(failed, key=lambda sample: list(Status).index(sample.status))
-        return worst.status, worst.reason
+        return worst_failure([sample for sample in self.samples if sample.status is not Status.OK])
 
     @property
     def status(self) -> Status:
@@ -187,6 +190,10 @@ class Run:
     @property
     def has_fault(self) -> bool:
         return any(row.status.is_fault for row in self.rows)
+
+    @property
+    def has_wrong_data(self) -> bool:
+        return any(row.status is Status.WRONG_DATA for row in self.rows)
 
 
 def case_label(params: Params) -> str:

@@ -26,7 +26,7 @@ from allocbench.store import sampling
 from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.levels import Level, levels
-from allocbench.store.run import Facts, Run
+from allocbench.store.run import Facts, Run, Status
 from allocbench.workflows.asv_record import call_asv
 from allocbench.workflows.stored import summaries
 from allocbench.workflows.tracking import DEFAULT_CASE, catalogue
@@ -88,7 +88,7 @@ def _figures(
             case = row.case or DEFAULT_CASE
             known = row.samples and case in catalogues.get(row.suite, {}).get(row.allocator, ())
             if known and workloads.setdefault(row.key, row.workload) == row.workload:
-                for metric, level in levels(row.samples).items():
+                for metric, level in levels(row.samples if row.status is Status.OK else ()).items():
                     if hasattr(suites()[row.suite], f"track_{metric}"):
                         values = figures.setdefault((row.suite, metric), {})
                         values[row.allocator, case] = _with_reach(level, reference)

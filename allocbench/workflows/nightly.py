@@ -74,13 +74,10 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
     else:
         standing = f"The baseline stays; `allocbench accept {run.facts.id[:8]}` would move it here."
 
-    faults = [row for file in finished.files for row in file.run.rows if row.status.is_fault]
+    faults = comparisons.faults(finished.runs)
     verdict = worst(each.verdict for each in finished.comparisons)
     if faults and verdict is not Verdict.FAIL:
-        outcome = "faulty"
-        summary = (
-            f"{faults[0].suite} {faults[0].allocator}: {': '.join(map(str, faults[0].outcome))}"
-        )
+        outcome, summary = "faulty", faults[0]
     elif finished.comparisons:
         outcome = verdict.value
         summary = comparisons.gist(next(c for c in finished.comparisons if c.verdict is verdict))
@@ -93,8 +90,7 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
 
     document: Document = [Heading(f"{facts.host}: {outcome}"), units.describe(facts), standing]
     document += units.caveats(facts)
-    for comparison in finished.comparisons:
-        document += comparisons.document(comparison)
+    document += comparisons.verdicts(finished.comparisons, finished.runs)
     return night, document + run_tables.missing(run)
 
 

@@ -23,8 +23,12 @@ class Finished:
     """The first driver against the baseline, if there is one; then the others against the first."""
 
     @property
+    def runs(self) -> list[Run]:
+        return [file.run for file in self.files]
+
+    @property
     def exit_code(self) -> Exit:
-        if any(file.run.has_fault for file in self.files):
+        if any(run.has_fault for run in self.runs):
             return Exit.FAILED
         return worst(comparison.verdict for comparison in self.comparisons).exit_code
 

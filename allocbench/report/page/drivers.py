@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
-from allocbench.analysis.changes import Change, Finding
+from allocbench.analysis.findings import Change, Finding
 from allocbench.analysis.verdict import Comparison, by_gpu_model, worst
 from allocbench.report import comparisons
 from allocbench.report.page import plots

@@ -78,7 +78,8 @@ class Timeline:
             for name, wanted in track.rows.items():
                 row = rows.get((wanted.allocator, wanted.workload))
                 if row and row.status is not Status.SKIPPED:
-                    point = Point(summary.facts, row.samples[0].metrics.get(track.metric))
+                    (value,) = row.values().get(track.metric, [None])
+                    point = Point(summary.facts, value)
                     self.points.setdefault(track.suite, {}).setdefault(name, []).append(point)
                     followed.append(row)
         if (reference := usual_reference(followed)) != 1:
