@@ -193,3 +193,12 @@ def test_reading_imports_no_cuda_package(cli, command):
     imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"cuda", "rmm", "cupy", "torch", "pynvml"}
+
+
+@pytest.mark.parametrize("folder", ["a-copy", "z-copy"])
+@pytest.mark.parametrize(("complete", "cut"), [(True, 900), (False, 900), (True, 0)])
+def test_a_copy_never_hides_the_fullest_file(tmp_path, folder, complete, cut):
+    path = store(tmp_path, make_run(complete=complete))
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / path.name).write_bytes(path.read_bytes()[: -cut or None])
+    assert [entry.path for entry in History(tmp_path).entries] == [path]

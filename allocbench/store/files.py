@@ -27,7 +27,9 @@ _SHARED_FILES = (
 
 
 class Unreadable(Refusal):
-    pass
+    def __init__(self, message: str, path: Path | str | None = None) -> None:
+        super().__init__(message)
+        self.path = Path(path) if path else None
 
 
 def now(after: str | None = None) -> str:
@@ -86,11 +88,11 @@ def _reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unreadable(f"can't read {path}: {error.strerror}") from error
+        raise Unreadable(f"can't read {path}: {error.strerror}", path) from error
     except format.NewerFormat as error:
-        raise Unreadable(f"can't read {path}: {error}") from error
+        raise Unreadable(f"can't read {path}: {error}", path) from error
     except format.MALFORMED as error:
-        raise Unreadable(f"{path} is damaged, or is not a run file") from error
+        raise Unreadable(f"{path} is damaged, or is not a run file", path) from error
 
 
 def read_run(path: Path) -> Run:

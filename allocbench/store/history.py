@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,15 +60,38 @@ class History:
     def __init__(self, results: Path) -> None:
         self.results = results
         self.problems: list[str] = []
-        found = {}
+        self._copies: list[Entry] = []
         for file in self._files():
             try:
-                entry = Entry.of(file)
+                self._copies.append(Entry.of(file))
             except Unreadable as error:
                 self.problems.append(str(error))
-            else:
-                found[entry.facts.id] = entry  # a run that was copied twice is still one run
-        self.entries = sorted(found.values(), key=lambda each: (each.facts.started, each.facts.id))
+        self.entries = self._best_copies()
+
+    def discard(self, error: Unreadable) -> bool:
+        """Leaves out a file that proved unreadable under a sound summary. False if it isn't in."""
+        copies = [entry for entry in self._copies if entry.path != error.path]
+        if len(copies) == len(self._copies):
+            return False
+        self._copies = copies
+        self.problems.append(str(error))
+        self.entries = self._best_copies()
+        return True
+
+    def _best_copies(self) -> list[Entry]:
+        """A run that was copied is still one run."""
+        found: dict[str, Entry] = {}
+        for entry in self._copies:
+            if (other := found.setdefault(entry.facts.id, entry)) is not entry:
+                found[entry.facts.id] = max(other, entry, key=self._merit)
+        return sorted(found.values(), key=lambda each: (each.facts.started, each.facts.id))
+
+    def _merit(self, copy: Entry) -> tuple[bool, int, bool]:
+        """Run files only grow. Baseline markers are beside the copy in the host's own folder."""
+        size = 0
+        with suppress(OSError):
+            size = copy.path.stat().st_size
+        return copy.facts.complete, size, copy.path.parent == self.results / copy.facts.host
 
     def _files(self) -> list[str]:
         files = []
