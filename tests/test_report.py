@@ -53,7 +53,7 @@ def test_a_tie_is_not_called_a_win():
 
 def test_wrong_data_never_wins_and_doubts_are_marked():
     failures = {"pool": (Status.WRONG_DATA, [2])}
-    doubts = {"profile": "quick", "disturbed": "busy", "user_mode_only": True}
+    doubts = {"profile": "quick", "rounds": 3, "disturbed": "busy", "user_mode_only": True}
     pick = first_pick(factors=FAST_POOL, failures=failures, **doubts)
     assert (pick.allocator, pick.gain) == ("cuda-malloc", "nothing else was measured")
     assert pick.marks == ["quick", "disturbed", "user-mode", "1 other failed"]

@@ -73,6 +73,26 @@ def _surely_failed(rows: Sequence[Row], tries: _Tries) -> bool:
     return len(tries.failures) > 1 or tries.status is Status.SKIPPED
 
 
+def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change]:
+    """From runs that are otherwise left out. Only rows that the compared runs have too count, so
+    that a trial of somebody's own faulty allocator isn't held against the driver."""
+    if not others:
+        return []
+    known = {(row.allocator, row.workload) for run in compared for row in run.rows}
+    found = {
+        row.key: Change(
+            *row.key[:2],
+            row.params,
+            Finding.WRONG,
+            f"in run {run.facts.id[:8]} of {run.facts.started[:10]}: {row.outcome[1]}",
+        )
+        for run in others
+        for row in run.rows
+        if row.status is Status.WRONG_DATA and (row.allocator, row.workload) in known
+    }
+    return list(found.values())
+
+
 def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
     for name in dict.fromkeys(name for run in new for name in run.probes):
         before, after = (_answers(name, side) for side in (old, new))

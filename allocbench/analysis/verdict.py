@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from allocbench.analysis.changes import Changes, Design, Rule
-from allocbench.analysis.differences import Difference, differences
+from allocbench.analysis.differences import Difference, alike, differences
 from allocbench.analysis.findings import Change, Finding
+from allocbench.analysis.outcomes import wrong_data_in
 from allocbench.errors import Exit
 from allocbench.store.run import Facts, Row, Run
 
@@ -43,6 +44,8 @@ class Comparison:
     verdict: Verdict = Verdict.PASS
     open_points: list[str] = field(default_factory=list)
     """Why it is inconclusive, each with what would settle it."""
+    left_out: tuple[Sequence[Facts], Sequence[Facts]] = ((), ())
+    """Each side's other runs on its driver, oldest first."""
 
     @property
     def void(self) -> bool:
@@ -65,8 +68,11 @@ class Comparison:
         return {i for i, r in enumerate(run.rows) if (r.suite, r.allocator, r.params) in suspects}
 
 
-def compare(old: Sequence[Run], new: Sequence[Run], rule: Rule) -> Comparison:
-    """Each side is one or more runs on one driver, oldest first."""
+def compare(
+    old: Sequence[Run], new: Sequence[Run], rule: Rule, others: Sequence[Run] = ()
+) -> Comparison:
+    """Each side is one or more runs on one driver, oldest first. `others` are further runs on the
+    new driver, of which only wrong data counts."""
     if len(old) + len(new) > 2:
         design = Design.SEVERAL_RUNS
     elif old[0].facts.group == new[0].facts.group:
@@ -76,9 +82,12 @@ def compare(old: Sequence[Run], new: Sequence[Run], rule: Rule) -> Comparison:
     changes = Changes(old, new, design, rule)
     facts = [run.facts for run in old], [run.facts for run in new]
     differing = differences(old[-1], new[-1])
-    result = Comparison(*facts, design, rule, changes.found, differing, changes.unpaired)
+    elsewhere = wrong_data_in([run for run in others if alike(run, new[-1])], [*old, *new])
+    result = Comparison(
+        *facts, design, rule, elsewhere + changes.found, differing, changes.unpaired
+    )
     if voiding := _voiding(result):
-        wrong = any(run.has_wrong_data for run in new)  # no noise or hardware excuses it
+        wrong = elsewhere or any(run.has_wrong_data for run in new)  # nothing excuses it
         result.verdict = Verdict.FAIL if wrong else Verdict.INCONCLUSIVE
         result.open_points = voiding
     elif any(change.finding.fails for change in result.changes):

@@ -26,10 +26,11 @@ def show(
 ) -> None:
     """Print a stored run."""
     from allocbench.report import export, run_tables
-    from allocbench.workflows.stored import load, open_history
+    from allocbench.workflows.stored import load, open_history, skipping_damage
 
     options.at_most_one(json=json, csv=csv)
-    stored = load(open_history(results).find(run))
+    history = open_history(results)
+    stored = skipping_damage(history, lambda: load(history.find(run)))
     if json:
         options.print_json(export.as_json(stored))
     elif csv:

@@ -22,9 +22,31 @@ def percent(share: float) -> str:
     return f"{share:+.1%}" if abs(share) < 0.995 else f"{share:+,.0%}"
 
 
+def _days(runs: Sequence[Facts]) -> str:
+    return " to ".join(dict.fromkeys(facts.started[:10] for facts in (runs[0], runs[-1])))
+
+
 def side(runs: Sequence[Facts]) -> str:
     which = f"run {runs[0].id[:8]}" if len(runs) == 1 else f"{len(runs)} runs"
-    return f"{runs[-1].host}@{runs[-1].driver_label} ({which})"
+    return f"{runs[-1].host}@{runs[-1].driver_label} ({which}, {_days(runs)})"
+
+
+def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
+    text = (
+        f"Left out: {len(others)} other run{'s' * (len(others) > 1)} on "
+        f"{used[-1].driver_label} ({_days(others)})"
+    )
+    if others[-1].started > used[-1].started:
+        text += f"; the latest, {others[-1].id[:8]}, is newer than those used"
+    return f"{text}."
+
+
+def _evidence(comparison: Comparison) -> str:
+    """For a fleet's table."""
+    count = sum(map(len, comparison.left_out))
+    return f"{_days(comparison.old)} → {_days(comparison.new)}" + f", {count} left out" * bool(
+        count
+    )
 
 
 def subject(change: Change) -> str:
@@ -64,14 +86,15 @@ def remarks(comparison: Comparison) -> list[str]:
             "A driver marked +user-mode changed libcuda only; the kernel driver was "
             f"{sides[1].kernel_driver or 'unknown'}."
         )
-    if any(facts.profile == "quick" and facts.rounds < 8 for facts in sides):
-        found.append("A quick run is only indicative.")
+    if any(facts.is_indicative for facts in sides):
+        found.append(units.INDICATIVE)
     if unpaired := comparison.unpaired:
         names = ", ".join(dict.fromkeys(row.suite for row in unpaired))
         found.append(
             f"Not compared, as only one side has that workload: {len(unpaired)} rows of {names}."
         )
-    return found
+    both = zip((comparison.old, comparison.new), comparison.left_out, strict=True)
+    return found + [_left_out(used, others) for used, others in both if others]
 
 
 def document(comparison: Comparison, everything: bool = False) -> Document:
@@ -158,6 +181,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "verdict": comparison.verdict,
         "old": [asdict(facts) for facts in comparison.old],
         "new": [asdict(facts) for facts in comparison.new],
+        "left_out": dict(zip(("old", "new"), map(len, comparison.left_out), strict=True)),
         "design": comparison.design,
         "rule": asdict(comparison.rule),
         "ruled_out": [{"limit": a, "slowdown": b} for a, b in comparison.ruled_out().items()],
@@ -176,14 +200,16 @@ def fleet_document(
 ) -> Document:
     verdict = worst(each.verdict for each in comparisons)
     ordered = sorted(comparisons, key=lambda each: -list(Verdict).index(each.verdict))
-    lines = [[c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c)] for c in ordered]
-    lines += [[host, "", "not compared", reason] for host, reason in left_out.items()]
+    lines = [
+        [c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c), _evidence(c)] for c in ordered
+    ]
+    lines += [[host, "", "not compared", reason, ""] for host, reason in left_out.items()]
     parts: Document = [
         Heading(
             f"{verdict.upper()}: {len(comparisons)} hosts, each against itself", STYLES[verdict]
         ),
         *(f"{model}: {each}" for model, each in by_gpu_model(comparisons).items()),
-        Table(["host", "GPU", "verdict", "why"], lines),
+        Table(["host", "GPU", "verdict", "why", "runs"], lines),
     ]
     for comparison in ordered:
         if everything or comparison.verdict is not Verdict.PASS:

@@ -1,8 +1,11 @@
 """Figures and names as text."""
 
 from allocators.sizes import GiB, format_size
-from allocbench.store.run import Facts
+from allocbench.store.run import DECISIVE_ROUNDS, Facts
 
+INDICATIVE = (
+    f"Indicative only: a decision needs {DECISIVE_ROUNDS} rounds, as --profile standard has."
+)
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 
 
@@ -60,6 +63,6 @@ def caveats(facts: Facts) -> list[str]:
         f"{facts.kernel_driver or 'unknown'}.": facts.user_mode_only,
         f"Disturbed: {facts.disturbed}.": facts.disturbed,
         "Incomplete: `allocbench run --resume` continues it.": not facts.complete,
-        "Indicative only: a decision needs 8 rounds, as --profile standard has.": facts.rounds < 8,
+        INDICATIVE: facts.is_indicative,
     }
     return [text for text, applies in found.items() if applies]

@@ -117,17 +117,19 @@ def _first_line(path: str) -> bytes:
         return file.read(2048).partition(b"\n")[0]
 
 
-def read_facts(path: str) -> tuple[Facts, bool]:
-    """A run's facts, and whether they came from a summary that is up to date."""
+def read_facts(path: str) -> tuple[Facts, bool, bool]:
+    """A run's facts, whether they came from a summary that is up to date, and whether the run
+    gave wrong data."""
     try:
         summary = _first_line(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX)
         record = json.loads(summary)
         same_run = _first_line(path)[:_ID_BYTES] == summary[:_ID_BYTES]
         if same_run and record["summarises_bytes"] == os.stat(path).st_size:
-            return format.decode_facts(record), True
+            return format.decode_facts(record), True, "wrong_data" in record
     except (OSError, format.NewerFormat, *format.MALFORMED):
         pass
-    return read_run(Path(path)).facts, False
+    run = read_run(Path(path))
+    return run.facts, False, run.has_wrong_data
 
 
 def write_summary(path: Path, run: Run) -> None:
@@ -135,8 +137,9 @@ def write_summary(path: Path, run: Run) -> None:
     for row in summary.rows:
         for sample in row.samples:
             rounds[sample.round].append(sample)
+    head = format.encode_facts(run.facts) | {"summarises_bytes": path.stat().st_size}
     records = (
-        format.encode_facts(run.facts) | {"summarises_bytes": path.stat().st_size},
+        head | ({"wrong_data": True} if run.has_wrong_data else {}),
         format.encode_plan(summary),
         *(format.encode_samples(*each) for each in sorted(rounds.items())),
     )

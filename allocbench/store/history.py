@@ -27,6 +27,7 @@ class Entry:
     file: str
     facts: Facts
     summarised: bool
+    has_wrong_data: bool = False
 
     @classmethod
     def of(cls, file: str | Path) -> Entry:

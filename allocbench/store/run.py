@@ -11,6 +11,7 @@ from allocators.sizes import exact_size
 
 Params = Mapping[str, str | int]
 SAME_DEVICE = "same device"
+DECISIVE_ROUNDS = 8
 
 
 class Status(StrEnum):
@@ -165,9 +166,23 @@ class Facts:
     disturbed: str | None = None
 
     @property
+    def is_indicative(self) -> bool:
+        """It has too few rounds for a decision, whatever its profile."""
+        return self.rounds < DECISIVE_ROUNDS
+
+    @property
+    def is_quick(self) -> bool:
+        return self.profile == "quick" and self.is_indicative
+
+    @property
+    def is_sufficient(self) -> bool:
+        """Evidence on the rows that it has."""
+        return self.complete and not self.disturbed and not self.is_quick
+
+    @property
     def is_sound(self) -> bool:
-        """Fit to stand for its driver among other runs."""
-        return self.complete and not self.disturbed and self.profile != "quick"
+        """Fit to stand for its driver among other runs. The quick profile covers too little."""
+        return self.is_sufficient and self.profile != "quick"
 
     @property
     def driver_label(self) -> str:

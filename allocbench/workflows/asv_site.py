@@ -137,7 +137,7 @@ def _write_run(
         results[benchmark["name"]] = [[x for x, _ in cells], benchmark["params"], *bounds]
     machine = {"machine": facts.host, "gpu": facts.gpu}
     # asv can't mark a point, so runs that mustn't be pooled with the rest are series of their own.
-    kind = "user-mode" if facts.user_mode_only else "sound" if facts.is_sound else "indicative"
+    kind = "user-mode" if facts.user_mode_only else "sound" if facts.is_sufficient else "indicative"
     record = {
         "version": 2,
         "commit_hash": facts.id,

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from allocbench.analysis.changes import Rule
-from allocbench.analysis.differences import alike
-from allocbench.analysis.verdict import Comparison, compare
+from allocbench.analysis.verdict import Comparison
 from allocbench.errors import Refusal
 from allocbench.store.history import Entry, History, on_driver
-from allocbench.store.run import Run
-from allocbench.workflows.stored import load
+from allocbench.workflows.evidence import weigh
+from allocbench.workflows.stored import skipping_damage
 
-RUNS_A_SIDE = 5
+
+class _NoPair(Exception):
+    """Why a host can't be compared with itself."""
 
 
 def is_driver_version(name: str) -> bool:
@@ -22,6 +24,10 @@ def is_driver_version(name: str) -> bool:
 
 
 def compare_named(history: History, old: str, new: str, rule: Rule) -> Comparison:
+    return skipping_damage(history, lambda: weigh(*_named_sides(history, old, new), rule))
+
+
+def _named_sides(history: History, old: str, new: str) -> tuple[list[Entry], list[Entry]]:
     before, after = (
         history.at(n) if "@" in n and "/" not in n else [history.find(n)] for n in (old, new)
     )
@@ -31,24 +37,32 @@ def compare_named(history: History, old: str, new: str, rule: Rule) -> Compariso
     before, after = (
         [e for e in side if e.facts.id not in shared] or side for side in (before, after)
     )
-    return _compare(before, after, rule)
+    return before, after
 
 
 def compare_fleet(
     history: History, old: str, new: str, pattern: str, rule: Rule
 ) -> tuple[list[Comparison], dict[str, str]]:
     """Each host against itself, and the reason for each that has no such pair."""
-    pairs, left_out = [], {}
+    hosts, made, left_out = [], [], {}
     for host in filter(lambda host: fnmatchcase(host, pattern), history.hosts):
-        runs = history.of_host(host)
-        before, after = on_driver(runs, old), on_driver(runs, new)
-        if not (before and after):
-            left_out[host] = f"it has no run on {new if before else old}"
-        elif before == after:
-            left_out[host] = f"{old} and {new} both name its driver {after[0].facts.driver_label}"
+        try:
+            _host_sides(history, host, old, new)
+        except _NoPair as reason:
+            left_out[host] = str(reason)
         else:
-            pairs.append((before, after))
-    if not pairs:
+            hosts.append(host)
+
+    def of(host: str) -> Comparison:
+        shared_rule = replace(rule, alpha=rule.alpha / len(hosts))  # any one can fail the fleet
+        return weigh(*_host_sides(history, host, old, new), shared_rule)
+
+    for host in hosts:
+        try:
+            made.append(skipping_damage(history, partial(of, host)))
+        except _NoPair:
+            left_out[host] = history.problems[-1]
+    if not made:
         drivers = (
             ", ".join(sorted({entry.facts.driver_label for entry in history.entries})) or "none"
         )
@@ -56,23 +70,14 @@ def compare_fleet(
             f"no host matching {pattern!r} has runs on both {old} and {new}; "
             f"the drivers in {history.results} are: {drivers}"
         )
-    shared_rule = replace(rule, alpha=rule.alpha / len(pairs))  # any one host can fail the fleet
-    return [_compare(before, after, shared_rule) for before, after in pairs], left_out
+    return made, left_out
 
 
-def _compare(before: list[Entry], after: list[Entry], rule: Rule) -> Comparison:
-    """The latest runs that were interleaved, if there are any; otherwise the latest sound runs."""
-    before, after = ([e for e in side if e.facts.is_sound] or side[-1:] for side in (before, after))
-    groups = {entry.facts.group: entry for entry in before}
-    for entry in reversed(after):
-        if entry.facts.group in groups:
-            return compare([load(groups[entry.facts.group])], [load(entry)], rule)
-    return compare(load_side(before[-RUNS_A_SIDE:]), load_side(after[-RUNS_A_SIDE:]), rule)
-
-
-def load_side(entries: list[Entry]) -> list[Run]:
-    """Those that are like the latest. Several runs are read from their summaries."""
-    if len(entries) == 1:
-        return [load(entries[0])]
-    runs = [entry.load_summary() for entry in entries]
-    return [run for run in runs if alike(run, runs[-1])]
+def _host_sides(history: History, host: str, old: str, new: str) -> tuple[list[Entry], list[Entry]]:
+    runs = history.of_host(host)
+    before, after = on_driver(runs, old), on_driver(runs, new)
+    if not (before and after):
+        raise _NoPair(f"it has no run on {new if before else old}")
+    if before == after:
+        raise _NoPair(f"{old} and {new} both name its driver {after[0].facts.driver_label}")
+    return before, after

@@ -20,7 +20,7 @@ from allocbench.store.files import check_host_name, write_whole
 from allocbench.store.history import Entry
 from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.workflows import running
-from allocbench.workflows.comparing import load_side
+from allocbench.workflows.evidence import load_side
 from allocbench.workflows.measuring import Occasion
 from allocbench.workflows.resuming import Unresumable
 from allocbench.workflows.running import Finished

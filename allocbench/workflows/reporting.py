@@ -15,7 +15,7 @@ from allocbench.store import published
 from allocbench.store.files import write_whole
 from allocbench.store.history import History
 from allocbench.workflows import asv_site
-from allocbench.workflows.stored import open_history
+from allocbench.workflows.stored import open_history, skipping_damage
 
 _PACKAGE = Path(allocbench.__file__).parent
 EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
@@ -49,7 +49,7 @@ def build_report(results: Path, out: Path, run: str | None = None, with_site: bo
             f"there are no runs in {results}; make one with `allocbench run`, "
             "or see recorded ones with `allocbench report --example`"
         )
-    contents, failure = gather(history, run), None
+    contents, failure = skipping_damage(history, lambda: gather(history, run)), None
     try:
         contents.footer = _site(history, out) if with_site else ["asv's site was not asked for."]
     except Refusal as error:

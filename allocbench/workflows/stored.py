@@ -1,12 +1,15 @@
 """Opens stored runs, and tells the user of whatever had to be left out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from allocbench.report.terminal import tell
 from allocbench.store.files import Unreadable
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Run
+
+T = TypeVar("T")
 
 
 def open_history(results: Path) -> History:
@@ -14,6 +17,18 @@ def open_history(results: Path) -> History:
     for problem in history.problems:
         tell(f"Skipped: {problem}")
     return history
+
+
+def skipping_damage(history: History, read: Callable[[], T]) -> T:
+    """A file can be damaged under a sound summary, which shows only when it is read. `read` is
+    then called again, on the history without that file."""
+    while True:
+        try:
+            return read()
+        except Unreadable as error:
+            if not history.discard(error):
+                raise
+            tell(f"Skipped: {error}")
 
 
 def load(entry: Entry) -> Run:

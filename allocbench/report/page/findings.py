@@ -15,8 +15,8 @@ from allocbench.store.run import SAME_DEVICE, Facts, Params, Row, Run, Status, S
 def run_marks(facts: Facts) -> list[str]:
     """`units.caveats`, in a word each."""
     found = {
-        "quick": facts.profile == "quick",
-        "few rounds": facts.profile != "quick" and facts.rounds < 8,
+        "quick": facts.is_quick,
+        "few rounds": facts.is_indicative and not facts.is_quick,
         "disturbed": facts.disturbed,
         "incomplete": not facts.complete,
         "user-mode": facts.user_mode_only,

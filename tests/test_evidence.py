@@ -1,0 +1,124 @@
+"""Which stored runs a verdict on HOST@DRIVER or on a fleet rests on."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from made_up import make_run, store
+
+from allocbench.analysis.changes import Design, Rule
+from allocbench.analysis.verdict import Verdict
+from allocbench.errors import Refusal
+from allocbench.report import comparisons
+from allocbench.report.document import markdown
+from allocbench.report.page.findings import run_marks
+from allocbench.store.history import History
+from allocbench.store.run import Status
+from allocbench.workflows.comparing import compare_fleet, compare_named
+
+SLOW = {("pool", "warm_load"): 10}
+WRONG = {"pool": (Status.WRONG_DATA, [0])}
+
+
+def pair(results, days_ago, factors=None, **both):
+    both |= {"group": f"pair {days_ago}", "days_ago": days_ago}
+    old = store(results, make_run(driver="570.1", **both))
+    return old, store(results, make_run(factors=factors, **both))
+
+
+def nights(results, *days, **options):
+    return [store(results, make_run(days_ago=each, **options)) for each in days]
+
+
+def judged(results):
+    return compare_named(History(results), "alpha@570", "alpha@580", Rule())
+
+
+def day(days_ago):
+    return f"{datetime.now(UTC) - timedelta(days=days_ago):%Y-%m-%d}"
+
+
+@pytest.mark.parametrize(("rounds", "verdict"), [(8, Verdict.FAIL), (3, Verdict.PASS)])
+def test_the_latest_pair_with_enough_rounds_is_used_whatever_its_profile(tmp_path, rounds, verdict):
+    pair(tmp_path, 100)
+    pair(tmp_path, 1, SLOW, profile="quick", rounds=rounds)
+    comparison = judged(tmp_path)
+    assert (comparison.verdict, comparison.design) == (verdict, Design.INTERLEAVED)
+    assert ("is newer than those used" in comparisons.remarks(comparison)[-1]) == (rounds == 3)
+
+
+@pytest.mark.parametrize("days", [[5], [9, 8, 7, 6, 5]])
+def test_later_nights_go_before_a_pair(tmp_path, days):
+    pair(tmp_path, 100)
+    nights(tmp_path, *days, factors=SLOW)
+    comparison = judged(tmp_path)
+    assert (comparison.verdict, len(comparison.new)) == (Verdict.FAIL, len(days))
+    text = markdown(comparisons.document(comparison))
+    assert f"{day(100)}) → " in text
+    assert f"{day(5)})\n" in text
+    assert f"Left out: 1 other run on 580.1 ({day(100)})." in text
+    assert comparisons.as_json(comparison)["left_out"] == {"old": 0, "new": 1}
+    assert "1 left out" in markdown(comparisons.fleet_document([comparison], {}))
+
+
+def test_later_nights_on_the_old_driver_do_not(tmp_path):
+    pair(tmp_path, 10)
+    nights(tmp_path, 3, 2, driver="570.1")
+    assert judged(tmp_path).design is Design.INTERLEAVED
+
+
+def test_one_later_run_is_too_weak_to_clear_a_pair_that_failed(tmp_path):
+    pair(tmp_path, 10, {("pool", "startup"): 1.4})
+    nights(tmp_path, 9, factors={("pool", "startup"): 1.4})
+    assert judged(tmp_path).verdict is Verdict.FAIL
+    nights(tmp_path, 5, 4, 3, 2, 1)
+    assert judged(tmp_path).verdict is Verdict.PASS
+
+
+@pytest.mark.parametrize(
+    ("odd", "verdict"),
+    [
+        ({"days_ago": 9}, Verdict.FAIL),
+        ({"profile": "quick", "rounds": 3}, Verdict.FAIL),
+        ({"complete": False}, Verdict.FAIL),
+        ({"days_ago": 9, "environment": {"libraries": {"rmm-cu13": "1"}}}, Verdict.PASS),
+        (
+            {"days_ago": 9, "allocators": ["mine"], "failures": {"mine": WRONG["pool"]}},
+            Verdict.PASS,
+        ),
+    ],
+)
+def test_wrong_data_fails_in_a_run_that_is_left_out(tmp_path, odd, verdict):
+    nights(tmp_path, 21, 20, driver="570.1")
+    nights(tmp_path, 6, 5, 4, 3, 2)
+    store(tmp_path, make_run(**{"failures": WRONG} | odd))
+    assert judged(tmp_path).verdict is verdict
+
+
+def test_the_recorded_drivers_are_judged_on_their_interleaved_runs():
+    history = History(Path(__file__).parents[1] / "results")
+    comparison = compare_named(history, "reference-h200@580", "reference-h200@590", Rule())
+    assert (comparison.verdict, comparison.design) == (Verdict.PASS, Design.INTERLEAVED)
+    assert run_marks(comparison.old[0]) == []
+
+
+def damage(path):
+    """Past the first line, and keeping the size, so that its summary is trusted."""
+    head, _, rest = path.read_bytes().partition(b"\n")
+    path.write_bytes(head + b"\n" + b"\0" * len(rest))
+
+
+def test_a_damaged_file_costs_only_its_own_host(cli):
+    pair(cli.results, 3, SLOW, host="slow")
+    pair(cli.results, 9, host="twice")
+    damaged = [pair(cli.results, 2, host=host)[1] for host in ("alpha", "twice")]
+    for path in damaged:
+        damage(path)
+    done = cli("compare", "570", "580", expect=1)
+    assert all(f"{path.name} is damaged" in done.stderr for path in damaged)
+    made, left_out = compare_fleet(History(cli.results), "570", "580", "*", Rule())
+    assert {c.new[0].host: c.verdict for c in made} == {"slow": "fail", "twice": "pass"}
+    assert damaged[0].name in left_out["alpha"]
+    assert cli.json("show")["run"]["driver"] == "570.1"
+    with pytest.raises(Refusal, match="is damaged"):
+        compare_named(History(cli.results), "slow", damaged[0].stem[-8:], Rule())
