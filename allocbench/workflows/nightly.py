@@ -95,12 +95,14 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
 
 
 def _joins(comparison: Comparison, baseline: list[Entry]) -> bool:
-    """Only the first nights join, on the same driver, and none that looks like a regression."""
+    """Only the first nights join, on the same driver, and none that looks like a regression
+    or lacks something that the baseline has."""
     return (
         len(baseline) < baselines.SIZE
         and comparison.new[0].driver_label == baseline[0].facts.driver_label
         and comparison.verdict is not Verdict.FAIL
         and not comparison.void
+        and not any(change.finding.is_loss for change in comparison.changes)
         and bool(comparison.ruled_out())
         and not any(c.limit is not None and (c.change or 0) > c.limit for c in comparison.changes)
     )
