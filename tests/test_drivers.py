@@ -41,6 +41,13 @@ def test_an_equal_driver_passes(cli):
     drivers = cli.driver("a", devices=1) + cli.driver("b", "590.1", devices=1)
     assert "\nPASS: " in cli("run", *drivers, "--rounds", 5, *work(cli)).stdout
 
+    for path in cli.results.glob("*/*.jsonl"):  # as if stopped at the very end
+        path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    assert "started with margin 2.0, not 0.05" in cli.refusal("run", "--resume", "--margin", "5%")
+    resumed = " ".join(cli("run", "--resume", "--limit", "2000%").stdout.split())
+    assert "the margin is 200%" in resumed
+    assert set(re.findall(r"the limit is (\S+%)", resumed)) == {"+2000%"}
+
 
 def test_a_fleets_nights_before_and_after_a_driver_change(cli):
     def night(host, version, expect, **fault):
@@ -88,11 +95,12 @@ def test_a_fleets_nights_before_and_after_a_driver_change(cli):
 
 def test_a_night_that_cannot_resume_starts_afresh(cli):
     options = ["nightly", "--no-report", "--host", "h", "--rounds", 1, "--resume", *work(cli)]
-    cli(*options, *cli.driver(devices=1), "--profile", "quick")
+    cli(*options, *cli.driver(devices=1))
+    next(cli.results.glob("h/*.baseline")).unlink()
     (path,) = cli.results.glob("h/*.jsonl")
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:3]))
     done = cli(*options, *cli.driver(version="590.1", devices=1))
-    assert "can't resume" in done.stderr
+    assert "the driver has changed" in done.stderr
     assert [entry.facts.complete for entry in History(cli.results).entries] == [False, True]
 
 

@@ -1,5 +1,7 @@
 """What a night makes of its run, with made-up runs in place of measuring."""
 
+from dataclasses import asdict, replace
+
 import pytest
 from made_up import make_run, store
 
@@ -67,3 +69,21 @@ def test_the_quick_profile_never_joins_whatever_its_rounds(night):
     assert night.baseline == []
     night()
     assert (night(make_run(profile="quick")).outcome, len(night.baseline)) == ("pass", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "days_ago", "resumes"),
+    [
+        (asdict(STANDARD), 2, True),
+        (asdict(STANDARD) | {"margin": 0.05}, 2, True),
+        (asdict(STANDARD), 9, False),
+        (asdict(STANDARD) | {"margin": 2.0}, 2, False),
+        (asdict(replace(STANDARD, allocators=["slab"])), 2, False),
+        (asdict(replace(STANDARD, rounds=2)), 2, False),
+    ],
+)
+def test_a_night_resumes_only_the_latest_run_with_its_options(night, options, days_ago, resumes):
+    night(make_run(days_ago=5))
+    store(night.results, replace(make_run(days_ago=days_ago, complete=False), request=options))
+    night(resume=True)
+    assert night.occasions[-1].resume is resumes

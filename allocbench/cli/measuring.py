@@ -63,8 +63,10 @@ def run(
 
     rule = options.parse_rule(margin, limit, system_limit)
     occasion = Occasion(results, host or default_host_name(), allow_busy, resume=resume)
-    if resume and not resuming.unfinished(results, occasion.host):
-        raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
+    if resume:
+        if not (stopped := resuming.unfinished(results, occasion.host)):
+            raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
+        rule = resuming.stored_rule(stopped[0].run, rule, options.typed(context))
     finished = running.run(parse_request(context, "quick"), occasion, rule)
     for each in finished.runs:
         run_tables.print_run(each)

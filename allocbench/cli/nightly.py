@@ -149,10 +149,9 @@ def _rebuild_report(results: Path, out: Path) -> None:
 
 def _given(context: typer.Context) -> dict[str, list[str]]:
     """Each option that the user typed, with the arguments that would give it again."""
-    given = {}
+    given, typed = {}, options.typed(context)
     for parameter in context.command.params:
-        source = context.get_parameter_source(str(parameter.name))
-        if source and source.name == "COMMANDLINE":
+        if parameter.name in typed:
             option, value = parameter.opts[0], context.params[str(parameter.name)]
             values = value if isinstance(value, list | tuple) else [value]
             given[option] = [option if each is True else f"{option}={each}" for each in values]

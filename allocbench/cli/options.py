@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from allocbench.errors import Refusal
 
@@ -104,6 +104,12 @@ def parse_devices(text: str | None) -> list[int] | None:
         if not (part.isascii() and part.isdecimal()):
             raise Refusal(f"unknown device {part!r}; give CUDA's numbers, as in --devices 0,1")
     return [int(part) for part in parts]
+
+
+def typed(context: Context) -> list[str]:
+    """The names of the parameters that are on the command line."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
 
 
 def at_most_one(**flags: bool) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from allocbench.analysis.changes import Rule
 from allocbench.errors import Refusal
 from allocbench.measure import nvml
 from allocbench.measure.exclusive import Busy, locked
@@ -61,8 +62,11 @@ class Measurement:
 
 
 @contextmanager
-def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
-    """Takes the planned rounds, lets the caller do more, and then closes the runs."""
+def measurement(
+    request: Request, occasion: Occasion, rule: Rule | None = None
+) -> Iterator[Measurement]:
+    """Takes the planned rounds, lets the caller do more, and then closes the runs. They store the
+    rule that they will be judged by."""
     files.check_host_name(occasion.host)
     unfinished = resuming.unfinished(occasion.results, occasion.host) if occasion.resume else []
     if unfinished:
@@ -81,6 +85,7 @@ def measurement(request: Request, occasion: Occasion) -> Iterator[Measurement]:
             file.drop_torn_line()
         made = list(unfinished)
         for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
+            run.request |= resuming.rule_options(rule) if rule else {}
             run.probes = host.probe(driver, schedule.site) if occasion.probe else {}
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))

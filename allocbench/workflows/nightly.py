@@ -22,7 +22,7 @@ from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.workflows import running
 from allocbench.workflows.evidence import load_side
 from allocbench.workflows.measuring import Occasion
-from allocbench.workflows.resuming import Unresumable
+from allocbench.workflows.resuming import Unresumable, check_is_tonights
 from allocbench.workflows.running import Finished
 from allocbench.workflows.stored import open_history
 
@@ -40,9 +40,12 @@ def nightly(
     """A night that can't run leaves word of that too, and then raises."""
     host = check_host_name(occasion.host)
     try:
-        baseline = baselines.current(open_history(occasion.results), host)
+        history = open_history(occasion.results)
+        baseline = baselines.current(history, host)
         run = partial(running.run, request, rule=rule, baseline=load_side(baseline))
         try:
+            if occasion.resume:
+                check_is_tonights(history, host, request, rule)
             finished = run(occasion)
         except Unresumable as error:  # or one stopped run would block every night after an upgrade
             tell(str(error))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from allocbench.analysis.changes import Rule
 from allocbench.analysis.differences import differences
 from allocbench.errors import Refusal
 from allocbench.measure.request import Request
@@ -12,9 +15,16 @@ from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.run import Run
 
+RULE_OPTIONS = ("margin", "limit", "system_limit")
+"""What a run stores of its rule, beside its request's fields."""
+
 
 class Unresumable(Refusal):
     pass
+
+
+def rule_options(rule: Rule) -> dict[str, float]:
+    return {name: getattr(rule, name) for name in RULE_OPTIONS}
 
 
 def unfinished(results: Path, host: str) -> list[RunFile]:
@@ -24,16 +34,41 @@ def unfinished(results: Path, host: str) -> list[RunFile]:
     return [RunFile(entry.path) for entry in entries if entry.facts.group == group]
 
 
+def _check_options(run: Run, given: dict[str, Any]) -> None:
+    """A run may be older than an option, and then has its default."""
+    stored = asdict(Request()) | rule_options(Rule()) | run.request
+    for name, value in given.items():
+        if value != stored[name]:
+            raise Unresumable(
+                f"can't resume run {run.facts.id[:8]}: it was started with "
+                f"{name} {stored[name]}, not {value}"
+            )
+
+
 def stored_request(run: Run, given: Request) -> Request:
     """Options may be repeated, or left out, but not changed."""
     unset = asdict(Request())
-    for name, value in asdict(given.anchored()).items():
-        if value not in (unset[name], run.request.get(name)):
-            raise Unresumable(
-                f"can't resume run {run.facts.id[:8]}: it was started with "
-                f"{name} {run.request.get(name)}, not {value}"
-            )
+    _check_options(run, {k: v for k, v in asdict(given.anchored()).items() if v != unset[k]})
     return Request(**{name: run.request[name] for name in unset if name in run.request})
+
+
+def stored_rule(run: Run, given: Rule, typed: Collection[str]) -> Rule:
+    """Likewise. `typed` names the options that the user gave. A run that has no rule takes any."""
+    stored = {name: run.request[name] for name in RULE_OPTIONS if name in run.request}
+    _check_options(run, {name: getattr(given, name) for name in stored if name in typed})
+    return replace(given, **stored)
+
+
+def check_is_tonights(history: History, host: str, request: Request, rule: Rule) -> None:
+    """A night's result is news, and may join the baseline. So it finishes only the host's latest
+    run, and only one that it would have started itself."""
+    if stopped := unfinished(history.results, host):
+        run, latest = stopped[0].run, history.of_host(host)[-1].facts
+        if latest.group != run.facts.group:
+            raise Unresumable(
+                f"can't resume run {run.facts.id[:8]}: run {latest.id[:8]} was made after it"
+            )
+        _check_options(run, asdict(request.anchored()) | rule_options(rule))
 
 
 def check_unchanged(files: list[RunFile], planned: list[Run]) -> None:

@@ -34,7 +34,7 @@ class Finished:
 
 
 def run(request: Request, occasion: Occasion, rule: Rule, baseline: Sequence[Run] = ()) -> Finished:
-    with measurement(request, occasion) as underway:
+    with measurement(request, occasion, rule) as underway:
         _measure_suspects(underway, rule, baseline)
         for file in underway.files:  # before the run is closed, so that `--resume` covers it
             try:
