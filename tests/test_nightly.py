@@ -1,5 +1,7 @@
 """What a night makes of its run, with made-up runs in place of measuring."""
 
+import errno
+import os
 from dataclasses import asdict, replace
 
 import pytest
@@ -7,12 +9,15 @@ from made_up import make_run, store
 
 from allocbench.analysis.changes import Rule
 from allocbench.analysis.verdict import compare
+from allocbench.errors import Refusal
 from allocbench.measure.request import Request
 from allocbench.store import baselines
 from allocbench.store.files import RunFile
 from allocbench.store.history import History
+from allocbench.store.nights import Night
 from allocbench.store.run import Status
-from allocbench.workflows import running
+from allocbench.workflows import running, slurm
+from allocbench.workflows.fleet import Fleet
 from allocbench.workflows.measuring import Occasion
 from allocbench.workflows.nightly import nightly
 
@@ -87,3 +92,68 @@ def test_a_night_resumes_only_the_latest_run_with_its_options(night, options, da
     store(night.results, replace(make_run(days_ago=days_ago, complete=False), request=options))
     night(resume=True)
     assert night.occasions[-1].resume is resumes
+
+
+def fill_disk(monkeypatch, folder):
+    """From now on, nothing more can be stored under that folder."""
+    fsync = os.fsync
+
+    def refusing(descriptor):
+        if os.readlink(f"/proc/self/fd/{descriptor}").startswith(str(folder)):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", refusing)
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_full_results_disk_shows_in_a_textfile_elsewhere(night, monkeypatch, from_the_start):
+    good = night()
+    if from_the_start:
+        fill_disk(monkeypatch, night.results)
+    with pytest.raises(Refusal, match="No space left"):
+        night(make_run(profile="quick"), meanwhile=lambda: fill_disk(monkeypatch, night.results))
+    lines = night.textfile.read_text().splitlines()
+    assert 'allocbench_exit_code{host="alpha"} 2' in lines
+    assert f'allocbench_last_success_timestamp_seconds{{host="alpha"}} {good.ended:.0f}' in lines
+
+
+def test_so_does_an_error_that_nobody_foresaw(night):
+    night()
+    with pytest.raises(ZeroDivisionError):
+        night(meanwhile=lambda: 1 / 0)
+    assert 'allocbench_exit_code{host="alpha"} 2' in night.textfile.read_text()
+
+
+def test_a_textfile_that_fails_late_is_not_recorded_as_a_success(night, monkeypatch):
+    with pytest.raises(Refusal, match="No space left"):
+        night(meanwhile=lambda: fill_disk(monkeypatch, night.textfile.parent))
+    recorded = Night.load(night.results, "alpha")
+    assert (recorded.exit_code, recorded.last_success) == (2, None)
+
+
+def submit(night):
+    terms = slurm.Terms(600, 3600, 1, False, None, None, ())
+    Fleet(night.results, [], 0).run(["n[1-2]"], terms, night.textfile)
+
+
+def test_a_fleets_textfile_shows_a_full_results_disk(night, monkeypatch):
+    monkeypatch.setattr(slurm, "check_installed", lambda: None)
+    monkeypatch.setattr(slurm, "expand", lambda lists: ["n1", "n2"])
+    fill_disk(monkeypatch, night.results)
+    with pytest.raises(Refusal, match="No space left"):
+        submit(night)
+    assert 'allocbench_exit_code{host="n2"} 2' in night.textfile.read_text()
+
+
+@pytest.mark.parametrize("start", [Nights.__call__, submit])
+@pytest.mark.parametrize("name", ["folder", "pipe", "file/a.prom", "x" * 250])
+def test_a_bad_textfile_is_refused_before_anything_is_measured(night, tmp_path, start, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    os.mkfifo(tmp_path / "pipe")
+    night.textfile = tmp_path / name
+    with pytest.raises(Refusal, match=f"can't write .*{name}"):
+        start(night)
+    assert night.occasions == []
+    assert (tmp_path / "pipe").is_fifo()

@@ -186,7 +186,7 @@ def _on_slurm(
     kept_here = _FOR_SLURM | {"--textfile", "--out", "--no-report"}
     arguments = [each for option in given if option not in kept_here for each in given[option]]
     fleet = Fleet(results, arguments, options.parse_duration(values["file_wait"], "--file-wait"))
-    fleet.run(values["nodes"], terms)
+    fleet.run(values["nodes"], terms, textfile)
     document.show(fleet.document())
     fleet.publish(textfile)
     if values["keep_days"] is not None:

@@ -65,8 +65,10 @@ def check_writable(results: Path) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, whenever this is stopped."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")  # hosts share pids
     with writing(path):
+        if path.exists() and not path.is_file():  # a device would be replaced, not written to
+            raise Refusal(f"can't write {path}: it is not a regular file")
+        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")  # hosts share pids
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -76,6 +78,16 @@ def write_whole(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def rehearse_write(path: Path) -> None:
+    """Raises now if `write_whole` would later. The file ends up with what it had."""
+    with writing(path):
+        if path.is_file():
+            write_whole(path, path.read_bytes())
+        else:
+            write_whole(path, b"\n")
+            path.unlink()
 
 
 def ignore_shared_files(results: Path) -> None:

@@ -51,9 +51,23 @@ class Fleet:
     nights: dict[str, Night] = field(default_factory=dict)
     log_ends: dict[str, list[str]] = field(default_factory=dict)
 
-    def run(self, host_lists: list[str], terms: slurm.Terms) -> None:
-        slurm.check_installed()
-        nodes = [*map(files.check_host_name, slurm.expand(host_lists))]
+    def run(self, host_lists: list[str], terms: slurm.Terms, textfile: Path | None = None) -> None:
+        """Whatever stops the night, the textfile doesn't go on showing the one before."""
+        if textfile:
+            files.rehearse_write(textfile)
+        nodes = host_lists  # as good a label as there is, until Slurm has expanded them
+        try:
+            slurm.check_installed()
+            nodes = [*map(files.check_host_name, slurm.expand(host_lists))]
+            self._gather(nodes, terms)
+        except Exception as error:
+            for node in nodes:
+                self.nights.setdefault(node, self._not_run(node, str(error)))
+            with suppress(Refusal):
+                self._export(textfile)
+            raise
+
+    def _gather(self, nodes: list[str], terms: slurm.Terms) -> None:
         files.check_writable(self.results)
         files.ignore_shared_files(self.results)
         files.write_whole(self.results / LOG_FOLDER / ".gitignore", b"*\n")
@@ -69,7 +83,12 @@ class Fleet:
         return fleet_report.document(list(self.nights.values()), self.log_ends, self.tag)
 
     def publish(self, textfile: Path | None) -> None:
-        files.write_whole(self.results / SUMMARY_NAME, markdown(self.document()).encode())
+        try:
+            files.write_whole(self.results / SUMMARY_NAME, markdown(self.document()).encode())
+        finally:
+            self._export(textfile)
+
+    def _export(self, textfile: Path | None) -> None:
         if textfile:
             files.write_whole(textfile, prometheus.textfile(*self.nights.values()).encode())
 
@@ -130,7 +149,10 @@ class Fleet:
 
     def _lose(self, node: str, why: str) -> None:
         """Nothing is written to the node's folder, which has one writer so that it merges."""
-        self._settle(Night.not_run(node, why).after(Night.load(self.results, node)))
+        self._settle(self._not_run(node, why))
+
+    def _not_run(self, node: str, why: str) -> Night:
+        return Night.not_run(node, why).after(Night.load(self.results, node))
 
     def _log_end(self, node: str) -> list[str]:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from allocbench.report import comparisons, prometheus, run_tables, units
 from allocbench.report.document import Document, Heading, markdown
 from allocbench.report.terminal import tell
 from allocbench.store import baselines
-from allocbench.store.files import check_host_name, write_whole
+from allocbench.store.files import check_host_name, rehearse_write, write_whole
 from allocbench.store.history import Entry
 from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.workflows import running
@@ -39,25 +40,42 @@ def nightly(
 ) -> tuple[Night, Document]:
     """A night that can't run leaves word of that too, and then raises."""
     host = check_host_name(occasion.host)
+    previous = Night.load(occasion.results, host)
+    document: Document = []
+
+    def stamped(night: Night) -> Night:
+        return replace(night, fleet_tag=fleet_tag).after(previous)
+
     try:
-        history = open_history(occasion.results)
-        baseline = baselines.current(history, host)
-        run = partial(running.run, request, rule=rule, baseline=load_side(baseline))
-        try:
-            if occasion.resume:
-                check_is_tonights(history, host, request, rule)
-            finished = run(occasion)
-        except Unresumable as error:  # or one stopped run would block every night after an upgrade
-            tell(str(error))
-            finished = run(replace(occasion, resume=False))
-        night, document = _conclude(finished, baseline)
-    except EXPECTED as error:
-        night = replace(Night.not_run(host, str(error)), fleet_tag=fleet_tag)
-        with suppress(Refusal):
-            _publish(night, [Heading(f"{host}: not run"), str(error)], occasion.results, textfile)
+        if textfile:
+            rehearse_write(textfile)
+        night, document = _conclude(*_measure(request, occasion, rule))
+        for write in _writes(night := stamped(night), document, occasion.results, textfile):
+            write()
+    except Exception as error:
+        why = str(error) if isinstance(error, EXPECTED) else repr(error)
+        document = [Heading(f"{host}: not run"), why, *document]
+        for write in _writes(
+            stamped(Night.not_run(host, why)), document, occasion.results, textfile
+        ):
+            with suppress(Refusal):  # the files may be on different disks
+                write()
         raise
-    night = replace(night, fleet_tag=fleet_tag)
-    return _publish(night, document, occasion.results, textfile), document
+    return night, document
+
+
+def _measure(request: Request, occasion: Occasion, rule: Rule) -> tuple[Finished, list[Entry]]:
+    """Tonight's runs, and the baseline that they were compared with."""
+    history = open_history(occasion.results)
+    baseline = baselines.current(history, occasion.host)
+    run = partial(running.run, request, rule=rule, baseline=load_side(baseline))
+    try:
+        if occasion.resume:
+            check_is_tonights(history, occasion.host, request, rule)
+        return run(occasion), baseline
+    except Unresumable as error:  # or one stopped run would block every night after an upgrade
+        tell(str(error))
+        return run(replace(occasion, resume=False)), baseline
 
 
 def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Document]:
@@ -111,11 +129,14 @@ def _joins(comparison: Comparison, baseline: list[Entry]) -> bool:
     )
 
 
-def _publish(night: Night, document: Document, results: Path, textfile: Path | None) -> Night:
-    night = night.after(Night.load(results, night.host))
-    night.save(results)
-    write_whole(results / night.host / SUMMARY_NAME, markdown(document).encode())
-    write_whole(
-        textfile or results / night.host / TEXTFILE_NAME, prometheus.textfile(night).encode()
-    )
-    return night
+def _writes(
+    night: Night, document: Document, results: Path, textfile: Path | None
+) -> list[Callable[[], None]]:
+    folder = results / night.host
+    return [
+        partial(write_whole, folder / SUMMARY_NAME, markdown(document).encode()),
+        partial(night.save, results),
+        partial(
+            write_whole, textfile or folder / TEXTFILE_NAME, prometheus.textfile(night).encode()
+        ),
+    ]
