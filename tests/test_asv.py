@@ -1,6 +1,7 @@
 """Stock asv commands, with the checkout's configuration."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,3 +72,17 @@ def test_a_bare_asv_run_measures_and_prints_but_stores_nothing(cli, asv):
     assert len(cells) == 2
     assert all(cell[0].isdigit() for cell in cells), text
     assert History(cli.results).entries == []
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        ("compare reference-h200@580 reference-h200@590", "hot_load.HotLoad.track_warm_load"),
+        ("show", "reference-calibration"),
+        ("publish", "Writing index"),
+    ],
+)
+def test_a_fresh_clone_with_several_hosts_needs_no_set_up(cli, asv, command, text):
+    for host in ROOT.glob("results/reference-*"):
+        shutil.copytree(host, cli.results / host.name)
+    assert text in asv(*command.split())

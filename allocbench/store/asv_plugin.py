@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import tempfile
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from asv.environment import ExistingEnvironment
-from asv.repo import NoSuchNameError, Repo
+from asv.benchmarks import Benchmarks
+from asv.commands.compare import Compare
+from asv.environment import ExistingEnvironment, get_environments
+from asv.repo import NoSuchNameError, Repo, get_repo
 
 from allocbench.errors import Refusal
 from allocbench.store.history import History
@@ -19,12 +22,37 @@ SCRATCH_VARIABLE = "ALLOCBENCH_SCRATCH"
 """Where a bare `asv run` keeps a measurement for the several benchmarks that report it."""
 
 _scratch: list[tempfile.TemporaryDirectory[str]] = []
+_stock_compare, _stock_load = Compare.run_from_conf_args, Benchmarks.load
 
 
 def setup() -> None:
     """asv's hook for a plugin that has been loaded."""
     _scratch.append(tempfile.TemporaryDirectory(prefix="allocbench-asv-"))
     os.environ[SCRATCH_VARIABLE] = _scratch[-1].name
+    # asv has no hook for either.
+    Compare.run_from_conf_args = staticmethod(_compare)
+    Benchmarks.load = staticmethod(_load_benchmarks)
+
+
+def _compare(conf: Any, args: Any) -> Any:
+    """Two runs of one host need no --machine."""
+    history = History(Path(conf.repo))
+    with suppress(Refusal):
+        hosts = {history.find(name).facts.host for name in (args.revision1, args.revision2)}
+        if args.machine is None and len(hosts) == 1:
+            args.machine = hosts.pop()
+    return _stock_compare(conf, args)
+
+
+def _load_benchmarks(conf: Any, regex: Any = None) -> Any:
+    """Git leaves out the list of benchmarks, which any host may write, so a clone makes its own."""
+    if os.path.exists(Benchmarks.get_benchmark_file_path(conf.results_dir)):
+        return _stock_load(conf, regex)
+    environments = list(get_environments(conf, None))
+    found = Benchmarks.discover(conf, get_repo(conf), environments, [], regex)
+    with suppress(OSError):  # the results may be somebody else's
+        found.save()
+    return found
 
 
 class ThisPython(ExistingEnvironment):
