@@ -45,6 +45,8 @@ def _loss(old: _Tries, new: _Tries) -> Finding | None:
 
 def of_row(old: Sequence[Row], new: Sequence[Row], comparable: bool) -> Change | None:
     """Each side has the row from each run that planned it. `comparable` if both have figures."""
+    if all(len(row.samples) == 1 and row.samples[0].errors for row in (*old, *new)):
+        return None  # the summaries of runs with no failure, which is nearly all of a fleet
     before, after, row = _Tries.of(old), _Tries.of(new), new[-1]
 
     def change(finding: Finding, reason: str | None = None) -> Change:

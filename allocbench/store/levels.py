@@ -55,7 +55,7 @@ def levels(samples: Sequence[Sample]) -> dict[str, Level]:
 def good_levels(row: Row) -> dict[str, Level]:
     """Of the processes that worked; none if failures have left too few to stand for the row."""
     good = [sample for sample in row.samples if sample.status is Status.OK]
-    enough = len(good) >= min(len(row.samples), ENOUGH_TO_TRIM) or (good and good[0].errors)
+    enough = good and (good[0].errors or len(good) >= min(len(row.samples), ENOUGH_TO_TRIM))
     return levels(good) if enough else {}
 
 

@@ -20,9 +20,10 @@ def weigh(before: list[Entry], after: list[Entry], rule: Rule) -> Comparison:
 
     def judge(old: list[Entry], new: list[Entry]) -> Comparison:
         sides = load_side(old), load_side(new)
-        shown = any(run.has_wrong_data for run in sides[1])
-        wrong = [entry.load_summary() for entry in after if entry.has_wrong_data and not shown]
-        made = compare(*sides, rule, wrong)
+        wrong = [entry for entry in after if entry.has_wrong_data]
+        if wrong and any(run.has_wrong_data for run in sides[1]):
+            wrong = []  # there may be a year of them, and the verdict is settled
+        made = compare(*sides, rule, [entry.load_summary() for entry in wrong])
         made.left_out = _unused(before, made.old), _unused(after, made.new)
         return made
 
