@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from allocbench.analysis.changes import Rule
@@ -40,11 +40,11 @@ def nightly(
 ) -> tuple[Night, Document]:
     """A night that can't run leaves word of that too, and then raises."""
     host = check_host_name(occasion.host)
-    previous = Night.load(occasion.results, host)
+    previous = cache(partial(Night.load, occasion.results, host))  # read once, before any write
     document: Document = []
 
     def stamped(night: Night) -> Night:
-        return replace(night, fleet_tag=fleet_tag).after(previous)
+        return replace(night, fleet_tag=fleet_tag).after(previous())
 
     try:
         if textfile:
@@ -55,9 +55,8 @@ def nightly(
     except Exception as error:
         why = str(error) if isinstance(error, EXPECTED) else repr(error)
         document = [Heading(f"{host}: not run"), why, *document]
-        for write in _writes(
-            stamped(Night.not_run(host, why)), document, occasion.results, textfile
-        ):
+        night = stamped(Night.not_run(host, why))
+        for write in _writes(night, document, occasion.results, textfile):
             with suppress(Refusal):  # the files may be on different disks
                 write()
         raise
