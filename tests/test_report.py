@@ -47,6 +47,15 @@ def test_the_answer_gives_the_gain_and_its_cost():
     assert (pick.gain, pick.memory) == ("4× as fast as cuda-malloc", "1.5 GiB vs 1 GiB")
 
 
+def test_the_answer_names_the_winner_of_a_cold_load_too():
+    run = make_run(noise=0, factors={("pool", "warm_load"): 0.25, ("pool", "cold_load"): 2})
+    lines = answer.picks([Findings(run, "hot_load")], Palette()).lines
+    assert [(line.allocator, line.gain) for line in lines] == [
+        ("pool", "4× as fast as cuda-malloc"),
+        ("cuda-malloc", "2× as fast as pool"),
+    ]
+
+
 def test_a_tie_is_not_called_a_win():
     assert first_pick(factors={("pool", "warm_load"): 0.99}).gain == "ties with cuda-malloc"
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from allocbench.analysis.ranking import BASELINE, Gap, Ranking, Standing
+from allocbench.analysis.ranking import BASELINE, Gap, Ranking, Standing, rank, usual_reference
 from allocbench.report import units
 from allocbench.report.page.blocks import Pick, Picks
 from allocbench.report.page.findings import Findings, estimate, on_host
 from allocbench.report.page.palette import Palette
 from allocbench.report.run_tables import contender
-from allocbench.store.run import Status
+from allocbench.store.run import Role, Status
 
 CASES_A_SUITE = 2
 _WORK = {
@@ -37,8 +38,22 @@ def picks(found: Iterable[Findings], palette: Palette) -> Picks:
     for findings in found:
         for_kernels = {ranking.case for ranking in findings.headlines if not ranking.host_only}
         shown = [r for r in findings.headlines if not (r.host_only and r.case in for_kernels)]
+        if len(shown) == 1:
+            shown += _by_other_times(findings, shown[0])
         lines += [pick(findings, ranking, palette) for ranking in shown[:CASES_A_SUITE]]
     return Picks(lines)
+
+
+def _by_other_times(findings: Findings, ranking: Ranking) -> list[Ranking]:
+    """The winner of a warm load, for one, may be among the slowest in a cold one."""
+    rows, reference = [each.row for each in ranking.standings], usual_reference(findings.run.rows)
+    return [
+        replace(ranking, metric=name, standings=rank(rows, name, reference))
+        for name, metric in findings.info.metrics.items()
+        if (metric.role, metric.unit) == (Role.HEADLINE, "seconds")
+        and name not in findings.info.ranked_by
+        and all(name in row.values() for row in rows)
+    ]
 
 
 def pick(findings: Findings, ranking: Ranking, palette: Palette) -> Pick:

@@ -86,7 +86,9 @@ def _chart(comparison: Comparison, changes: list[Change], total: int, palette: P
         made.explain("margin", handle=margin)
         made.explain("limit for a pass", handle=Line2D([], [], c=plots.ALARM, marker="|", ls=""))
         plots.name_rows(panel, [*map(comparisons.subject, changes)], most=80)
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: comparisons.percent(x)))
+        panel.xaxis.set_major_formatter(
+            FuncFormatter(lambda x, _: f"{100 * x:+,.6g}%" if x else "0")
+        )
         panel.set_xlabel("change on the new driver")
     sides = f"{comparisons.side(comparison.old)} → {comparisons.side(comparison.new)}"
     return Chart(

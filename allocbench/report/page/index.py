@@ -67,8 +67,10 @@ def _opening(contents: Contents, found: list[Findings], palette: Palette) -> lis
     runs = {each.run.facts.id: each.run.facts for each in found}
     source = "; ".join(map(units.describe, runs.values()))
     parts: list[Part] = [f"From {source}.", drivers.verdict(contents.trial)]
-    if caveats := dict.fromkeys(text for facts in runs.values() for text in units.caveats(facts)):
-        parts.append(Notice(" ".join(caveats)))
+    for facts in runs.values():
+        if caveats := " ".join(units.caveats(facts)):
+            suites = ", ".join(each.suite for each in found if each.run.facts.id == facts.id)
+            parts.append(Notice(f"{suites}: {caveats}" if len(runs) > 1 else caveats))
     faults = [row for each in found for row in each.rows if row.status.is_fault]
     if lost := dict.fromkeys(f"{row.allocator} in {row.suite} ({row.status})" for row in faults):
         parts.append(Notice(f"Failed, and so without figures: {'; '.join(lost)}.", "fail"))
