@@ -13,7 +13,8 @@ from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
-from allocbench.analysis.changes import Finding, Rule
+from allocbench.analysis.changes import Rule
+from allocbench.analysis.findings import Finding
 from allocbench.analysis.verdict import CONFIRMING_ROUNDS, Comparison, Verdict, compare
 from allocbench.report.comparisons import subject
 from allocbench.store.files import read_run
@@ -83,17 +84,21 @@ def report_caught(
 ) -> None:
     tried: Counter[Target] = Counter()
     caught: Counter[Target] = Counter()
+    passed = 0
     for turn in range(splits if targets else 0):
         index, metric, _ = target = targets[turn % len(targets)]
         row = run.rows[index]
         tried[target] += 1
+        comparison = trial(run, rng, target)[0]
+        passed += comparison.verdict is Verdict.PASS
         caught[target] += any(
             (c.finding, c.allocator, c.params, c.metric)
             == (Finding.WORSE, row.allocator, row.params, metric)
-            for c in trial(run, rng, target)[0].changes
+            for c in comparison.changes
         )
     if targets:
         print(f"{title}: caught {caught.total() / tried.total():.1%} over {len(targets)} metrics")
+        print(f"  {passed / tried.total():.1%} passed")
         for target in sorted(tried, key=lambda each: caught[each] / tried[each])[:3]:
             name = " ".join(filter(None, (*run.rows[target[0]].key, target[1])))
             print(f"  {caught[target] / tried[target]:.0%} for {name}")

@@ -4,14 +4,16 @@
 
 A time's spread is the standard deviation of its logarithm, as it is compared: over the CPU
 reference to the power k. The target is 5% where k is 1, and 10% where it is 0.5, as for cold loads.
-Times that the GPU bounds have none. The spread of bytes is their range, and should be 0.
+Times that the GPU bounds have none. "Best k" is the slope of the logarithm against the reference's;
+where it is far from k, the adjustment adds noise. Nothing is judged by it.
+The spread of bytes is their range, and should be 0.
 """
 
 import argparse
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median, stdev
+from statistics import linear_regression, median, stdev
 
 from allocators.sizes import format_size
 from allocbench.errors import Refusal
@@ -22,19 +24,23 @@ from allocbench.store.files import RUN_SUFFIX, read_run
 from allocbench.store.run import Role, Run, Value
 
 LIMITS = {USER_SPACE: 0.05, SYSTEM: 0.10}
-HEADINGS = ["Row", "Metric", "Processes", "Median", "k", "Raw", "As compared", "Target", "Result"]
+HEADINGS = [
+    *("Row", "Metric", "Processes", "Median"),
+    *("k", "Best k", "Raw", "As compared", "Target", "Result"),
+]
 
 
 def spread_cells(values: Sequence[Value], unit: str) -> list[str]:
     """From the column k on."""
     if unit == "bytes":
         gap = max(values).value - min(values).value
-        return ["", "", format_size(gap), "0", "missed" if gap else "met"]
-    raw = stdev(math.log(value.value) for value in values)
+        return ["", "", "", format_size(gap), "0", "missed" if gap else "met"]
+    times, references = ([math.log(value[part]) for value in values] for part in (0, 1))
+    slope = f"{linear_regression(references, times).slope:.2f}" if stdev(references) else ""
     compared = stdev(math.log(value.at(1)) for value in values)
     limit = LIMITS.get(values[0].k)
     judged = [f"{limit:.0%}", "met" if compared <= limit else "missed"] if limit else ["", ""]
-    return [f"{values[0].k:g}", f"{raw:.1%}", f"{compared:.1%}", *judged]
+    return [f"{values[0].k:g}", slope, f"{stdev(times):.1%}", f"{compared:.1%}", *judged]
 
 
 def lines(run: Run) -> Iterator[list[str]]:
@@ -54,7 +60,7 @@ def section(run: Run) -> Document:
         return [heading, "No headline metric was measured by two processes."]
     results = [line[-1] for line in found if line[-1]]
     tally = f"{results.count('met')} of {len(results)} targets met."
-    table = Table(HEADINGS, found, right=(2, 3, 4, 5, 6, 7))
+    table = Table(HEADINGS, found, right=(2, 3, 4, 5, 6, 7, 8))
     return [heading, table, " ".join((tally, *caveats(run.facts), *run.warnings))]
 
 

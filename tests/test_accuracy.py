@@ -95,7 +95,7 @@ def test_the_best_variant_is_not_the_luckiest():
 
 def test_spread_is_of_the_time_as_compared():
     slow_cpu = [Value(1.0, 1e-5, 1), Value(2.0, 2e-5, 1)]
-    assert spread.spread_cells(slow_cpu, "seconds") == ["1", "49.0%", "0.0%", "5%", "met"]
+    assert spread.spread_cells(slow_cpu, "seconds") == ["1", "1.00", "49.0%", "0.0%", "5%", "met"]
     assert spread.spread_cells([Value(8), Value(9)], "bytes")[-1] == "missed"
 
 
