@@ -111,13 +111,15 @@ def damage(path):
 def test_a_damaged_file_costs_only_its_own_host(cli):
     pair(cli.results, 3, SLOW, host="slow")
     pair(cli.results, 9, host="twice")
+    pair(cli.results, 9, host="well")  # with four hosts, the work is shared among processes
     damaged = [pair(cli.results, 2, host=host)[1] for host in ("alpha", "twice")]
     for path in damaged:
         damage(path)
     done = cli("compare", "570", "580", expect=1)
     assert all(f"{path.name} is damaged" in done.stderr for path in damaged)
     made, left_out = compare_fleet(History(cli.results), "570", "580", "*", Rule())
-    assert {c.new[0].host: c.verdict for c in made} == {"slow": "fail", "twice": "pass"}
+    verdicts = [(each.new[0].host, each.verdict) for each in made]
+    assert verdicts == [("slow", "fail"), ("twice", "pass"), ("well", "pass")]
     assert damaged[0].name in left_out["alpha"]
     assert cli.json("show")["run"]["driver"] == "570.1"
     with pytest.raises(Refusal, match="is damaged"):

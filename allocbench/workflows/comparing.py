@@ -12,6 +12,7 @@ from allocbench.analysis.verdict import Comparison
 from allocbench.errors import Refusal
 from allocbench.store.history import Entry, History, on_driver
 from allocbench.workflows.evidence import weigh
+from allocbench.workflows.sharing import attempt_all
 from allocbench.workflows.stored import skipping_damage
 
 
@@ -57,9 +58,10 @@ def compare_fleet(
         shared_rule = replace(rule, alpha=rule.alpha / len(hosts))  # any one can fail the fleet
         return weigh(*_host_sides(history, host, old, new), shared_rule)
 
+    ready = attempt_all(of, hosts)
     for host in hosts:
         try:
-            made.append(skipping_damage(history, partial(of, host)))
+            made.append(ready.get(host) or skipping_damage(history, partial(of, host)))
         except _NoPair:
             left_out[host] = history.problems[-1]
     if not made:
