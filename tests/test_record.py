@@ -148,6 +148,20 @@ def test_rmm_is_recorded_through_changes_of_resource_without_the_pools_slabs(cli
     assert read(cli.folder / "out.trace").peaks == {0: 50, 1: 40}
 
 
+def test_the_program_sees_its_own_memory_and_logs(cli, command):
+    program = """
+        import cupy, rmm
+        cupy.cuda.set_allocator(cupy.cuda.malloc_managed)
+        assert cupy.cuda.alloc(10).mem.prefetch("stream") == "stream"
+        assert rmm.get_log_filenames()[0] is None
+        rmm.enable_logging("mine.csv")
+        assert rmm.get_log_filenames()[0] == "mine.dev0.csv"
+        rmm.DeviceBuffer(20)
+    """
+    cli(*command(program))
+    assert calls(cli) == [20]
+
+
 def test_modules_and_entry_points_keep_their_own_sitecustomize(cli, command, python):
     (cli.folder / "site").mkdir()
     (cli.folder / "site" / "sitecustomize.py").write_text("SIZE = 12")

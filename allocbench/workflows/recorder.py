@@ -65,7 +65,7 @@ class _Block:
     """Keeps a CuPy block alive. Its free is written before the address can be used again."""
 
     def __init__(self, pointer: Any, call: tuple[int, ...], log: int) -> None:
-        self._pointer, self._call, self._log, self._pid = pointer, call, log, os.getpid()
+        self.pointer, self._call, self._log, self._pid = pointer, call, log, os.getpid()
         self._write(False)
 
     def _write(self, frees: bool) -> None:
@@ -84,6 +84,12 @@ def record_cupy(cupy: Any) -> None:
     cuda, set_allocator = cupy.cuda, cupy.cuda.set_allocator
     logs: dict[int, int] = {}
 
+    def forward(memory: Any, name: str) -> Any:
+        """What the block's own kind of memory has, such as managed memory's `prefetch`."""
+        return getattr(memory._owner.pointer.mem, name)
+
+    recorded = type("RecordedMemory", (cuda.UnownedMemory,), {"__getattr__": forward})
+
     def allocate(upstream: Callable[[int], Any], nbytes: int) -> Any:
         pointer = upstream(nbytes)
         if not nbytes:
@@ -95,7 +101,7 @@ def record_cupy(cupy: Any) -> None:
             stream = threading.get_ident() if stream == _PER_THREAD_STREAM else stream
             owner = _Block(pointer, (pointer.ptr, nbytes, device, stream), logs[pid])
             size = pointer.mem.size - (pointer.ptr - pointer.mem.ptr)
-            return cuda.MemoryPointer(cuda.UnownedMemory(pointer.ptr, size, owner, device), 0)
+            return cuda.MemoryPointer(recorded(pointer.ptr, size, owner, device), 0)
         return pointer
 
     def set_recorded(allocator: Any = None) -> None:
@@ -160,6 +166,7 @@ def record_rmm(rmm: Any) -> None:
         "set_current_device_resource": uncovered,
         "enable_logging": uncovered,
         "disable_logging": uncovered,
+        "get_log_filenames": uncovered,
         "_initialize": uncovered,  # which `rmm.reinitialize` calls
     }
     for module in map(

@@ -27,6 +27,15 @@ class _Pooled:
         self._pool.remove(self.ptr)
 
 
+class ManagedMemory(_Pooled):
+    def prefetch(self, stream):
+        return stream
+
+
+def _malloc_managed(size):
+    return MemoryPointer(ManagedMemory(size), 0)
+
+
 def _malloc(size):
     return MemoryPointer(_Pooled(size), 0)
 
@@ -38,6 +47,7 @@ def _set_allocator(allocator=None):
 cuda = SimpleNamespace(
     current=_malloc,
     alloc=lambda size: cuda.current(size),
+    malloc_managed=_malloc_managed,
     get_allocator=lambda: cuda.current,
     set_allocator=_set_allocator,
     get_current_stream=lambda: SimpleNamespace(ptr=getattr(thread, "stream", 0)),

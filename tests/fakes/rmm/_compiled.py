@@ -62,6 +62,17 @@ def set_current_device_resource(mr):
     _resources[device] = mr
 
 
+def enable_logging(log_file_name):
+    _resources[device] = LoggingResourceAdaptor(_resources[device], log_file_name)
+
+
+def get_log_filenames():
+    return {
+        index: each._file.name if isinstance(each, LoggingResourceAdaptor) else None
+        for index, each in _resources.items()
+    }
+
+
 def _initialize(pool_allocator):
     _resources.clear()
     plain = CudaMemoryResource()
