@@ -41,6 +41,11 @@ def test_ties_are_settled_by_time_and_then_by_the_first_pass():
     assert [each.allocator for each in in_order(field, Goal.MEMORY)] == ["primed", "cold", "slow"]
 
 
+def test_noise_in_the_first_pass_does_not_displace_the_plain_setting():
+    field = [trial("plain", 1, 100, first_passes=[1.1]), trial("sized", 1, 100, first_passes=[1])]
+    assert in_order(field, Goal.BALANCED)[0].allocator == "plain"
+
+
 def test_a_fast_swap_does_not_excuse_a_stutter():
     steady = trial("steady", 2, 100, request_p99s=[1, 1.01, 0.99])
     jerky = trial("jerky", 1, 100, request_p99s=[3, 3.1, 2.9])
@@ -73,6 +78,25 @@ def test_only_the_rounds_asked_for_count_and_native_calls_pay_for_python():
     assert (python.times, native.times) == ([1e-3] * 2, pytest.approx([1.1e-3] * 2))
     rows[0].samples[0].status = Status.WRONG_DATA
     assert [each.times for each in trials(rows, "swap", range(1, 3))] == [[0.6e-3] * 2]
+
+
+def best(question, rows):
+    return in_order(question.trials(rows, "swap"), question.goal)[0].allocator
+
+
+def test_cupy_pays_for_its_wrapper_round_other_allocators():
+    rows = [row("cupy-pool", 1e-3, 1, "python"), row("rmm-arena", 0.3e-3, 1)]
+    question = Question(goal=Goal.LATENCY, framework="cupy")
+    assert [t.seconds for t in question.trials(rows, "swap")] == pytest.approx([1e-3, 3.8e-3])
+    assert best(question, rows) == "cupy-pool"
+    assert best(Question(goal=Goal.LATENCY), rows) == "rmm-arena"
+
+
+def test_a_replay_cannot_vouch_for_a_threshold_under_the_peak(tmp_path):
+    specs = ["async-pool", "async-pool:release=44MiB", "async-pool:release=64MiB"]
+    rows = [row(spec, seconds, 64) for seconds, spec in enumerate(specs, 1)]
+    assert best(Question((trace_in(tmp_path),)), rows) == "async-pool:release=64MiB"
+    assert best(Question(), rows) == "async-pool"
 
 
 @pytest.fixture
@@ -219,6 +243,8 @@ def test_snippets_carry_the_settings():
     assert pool in snippet("cupy", "rmm-pool:initial=6MiB,max=1GiB").code
     assert snippet("cuda", "async-pool:opportunistic=false") is None
     assert snippet("torch", "cupy-pool") is None
+    assert "never grows" in snippet("torch", "rmm-arena:size=1GiB").caveats[0]
+    assert snippet("cupy", "async-pool:prime=1GiB").code.endswith("deviceSynchronize()\n")
     for allocator, each in SNIPPETS["kinds"]():
         if each.language == "python":
             compile(each.code, allocator, "exec")

@@ -12,6 +12,8 @@ from allocbench.analysis.statistics import Estimate, ratio_interval
 from allocbench.store.run import Row, Status
 
 BYTES_MARGIN = 0.02
+FIRST_PASS_MARGIN = 0.25
+"""Cold times differ by up to this much between processes."""
 STUTTER_RATIO = 1.2
 
 
@@ -41,6 +43,10 @@ class Trial:
     peaks: list[float]
     first_passes: list[float] = field(default_factory=list)
     request_p99s: list[float] = field(default_factory=list)
+    calls: int = 0
+    """The allocator's calls in each of the times."""
+    flattered: bool = False
+    """The suite leaves out what would make it slow."""
 
     @property
     def seconds(self) -> float:
@@ -72,11 +78,12 @@ def trials(rows: Sequence[Row], metric: str, rounds: range | None = None) -> lis
             continue
         figures = {name: [each.at(reference) for each in values[name]] for name in values}
         is_native = charged and row.notes.get("call_path") == "native"
-        charge = is_native * row.notes.get("calls", 0) * PYTHON_SECONDS_PER_CALL
+        calls = row.notes.get("calls", 0)
+        charge = is_native * calls * PYTHON_SECONDS_PER_CALL
         times = [seconds + charge for seconds in figures[metric]]
         peaks = [max(1, nbytes) for nbytes in figures["peak_bytes"]]
-        others = (figures.get(name, []) for name in ("first_pass", "request_p99"))
-        found.append(Trial(row.allocator, times, peaks, *others))
+        first_passes, request_p99s = figures.get("first_pass", []), figures.get("request_p99", [])
+        found.append(Trial(row.allocator, times, peaks, first_passes, request_p99s, calls))
     return found
 
 
@@ -90,8 +97,13 @@ def stutters(trial: Trial, among: Sequence[Trial]) -> bool:
 
 
 def in_order(candidates: Sequence[Trial], goal: Goal) -> list[Trial]:
-    """Best first. Unless the goal is memory, those that make requests stutter come last."""
-    late = [t for t in candidates if goal is not Goal.MEMORY and stutters(t, candidates)]
+    """Best first. The flattered come last; so do those that make requests stutter, unless the goal
+    is memory."""
+    late = [
+        trial
+        for trial in candidates
+        if trial.flattered or (goal is not Goal.MEMORY and stutters(trial, candidates))
+    ]
     ordered = []
     for left in ([t for t in candidates if t not in late], late):
         while left:
@@ -101,12 +113,12 @@ def in_order(candidates: Sequence[Trial], goal: Goal) -> list[Trial]:
 
 
 def _best(candidates: list[Trial], goal: Goal) -> Trial:
-    """Ties on the goal are settled by time, by memory, and then by the first pass."""
+    """Ties on the goal are settled by time, by memory, by the first pass, and then by order."""
     criteria: list[tuple[Callable[[Trial], float], float]] = [
         (lambda trial: geometric_mean(trial.costs(goal)), goal.margin),
         (lambda trial: trial.seconds, TIE_MARGIN),
         (lambda trial: trial.peak_bytes, BYTES_MARGIN),
-        (lambda trial: geometric_mean(trial.first_passes or [1]), 0),
+        (lambda trial: geometric_mean(trial.first_passes or [1]), FIRST_PASS_MARGIN),
     ]
     for figure, margin in criteria:
         least = min(map(figure, candidates))

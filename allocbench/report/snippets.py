@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from allocators import Spec, SpecError, Unsupported
 from allocators.backends.torch_caching import configuration
-from allocators.settings import UNLIMITED
+from allocators.settings import UNLIMITED, name_of
 from allocators.sizes import GiB, MiB, round_up
 
 _SETTINGS = {
@@ -57,7 +57,23 @@ def snippet(framework: str, allocator: str) -> Snippet | None:
     if (lines := _WRITERS[framework](spec)) is None:
         return None
     language = "cpp" if framework == "cuda" else "shell" if spec.name == "torch" else "python"
-    return Snippet(framework, language, "\n".join(lines) + "\n", _caveats(framework, spec))
+    caveats = [*_size_caveats(spec), *_caveats(framework, spec)]
+    if seconds := wrapper_seconds(framework, allocator):
+        caveats.append(
+            f"CuPy's wrapper adds about {seconds * 1e6:g} µs to each call, which the times include "
+            "only under --framework cupy."
+        )
+    return Snippet(framework, language, "\n".join(lines) + "\n", caveats)
+
+
+def wrapper_seconds(framework: str | None, allocator: str) -> float:
+    """What the snippet adds to each call of an allocator that was timed without its framework.
+
+    Measured on CuPy 14.2 and RMM 26.10, over a CUDA runtime whose calls return at once.
+    """
+    if framework != "cupy" or name_of(allocator) == "cupy-pool":
+        return 0
+    return 3e-6 if allocator.startswith("rmm-") else 0.7e-6
 
 
 def _python_size(nbytes: int) -> str:
@@ -130,7 +146,11 @@ def _cupy(spec: Spec) -> list[str] | None:
         return ["import cupy", "", f"cupy.cuda.set_allocator({own[spec.name]})"]
     if spec.name != "async-pool":
         return _over_rmm(spec, "cupy", "cupy.cuda.set_allocator")
-    release, prime = _python_size(spec.settings.get("release", 0)), spec.settings.get("prime")
+    release, prime = _python_size(spec.settings.get("release", 0)), spec.settings.get("prime", 0)
+    priming = [
+        f"cupy.cuda.alloc({_python_size(prime)})  # primes the pool",
+        "runtime.deviceSynchronize()",
+    ]
     return [  # MemoryAsyncPool would also treat the threshold as a limit
         "import cupy",
         "from cupy.cuda import runtime",
@@ -138,7 +158,7 @@ def _cupy(spec: Spec) -> list[str] | None:
         "pool = runtime.deviceGetDefaultMemPool(runtime.getDevice())",
         f"runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, {release})",
         "cupy.cuda.set_allocator(cupy.cuda.malloc_async)",
-        *([f"cupy.cuda.alloc({_python_size(prime)})  # primes the pool"] if prime else []),
+        *(priming if prime else []),
     ]
 
 
@@ -243,6 +263,20 @@ def _cpp(spec: Spec) -> list[str] | None:
 _WRITERS = {"torch": _torch, "cupy": _cupy, "rmm": _rmm, "cuda": _cpp}
 
 
+def _size_caveats(spec: Spec) -> list[str]:
+    """What happens to a program that needs more than was measured."""
+    if spec.name == "rmm-arena":
+        return ["The arena never grows: a request that doesn't fit in it fails."]
+    if spec.name in ("rmm-pool", "rmm-binning") and "max" not in spec.settings:
+        return ["The pool doubles whenever a request doesn't fit in it, and never shrinks."]
+    if spec.name == "async-pool" and spec.settings.get("release", 0) != UNLIMITED:
+        return [
+            "Each synchronisation gives back the free memory above the release threshold, and "
+            "taking it again is slow."
+        ]
+    return []
+
+
 def _caveats(framework: str, spec: Spec) -> list[str]:
     if spec.settings.get("backend", "native") != "native":
         return [_ASYNC_GRAPHS, "IPC: this backend can't send CUDA tensors to another process."]
@@ -257,15 +291,12 @@ def _caveats(framework: str, spec: Spec) -> list[str]:
         return ["CUDA graphs: cudaMalloc and cudaFree can't be called during capture."]
     if spec.name == "async-pool":
         peers = "Other GPUs can't reach the pool until cudaMemPoolSetAccess opens it to them."
-        found = [_ASYNC_GRAPHS, _ASYNC_IPC, peers]
-    elif framework == "torch":
+        return [_ASYNC_GRAPHS, _ASYNC_IPC, peers]
+    if framework == "torch":
         return [
             "Run it before the first CUDA tensor is made.",
-            "Under a pluggable allocator, PyTorch has no private pools for CUDA graphs, no IPC and "
-            "no memory statistics, and Tensor.record_stream does nothing.",
+            "Under a pluggable allocator, PyTorch has no private pools for CUDA graphs and no IPC, "
+            "and calls such as torch.cuda.max_memory_allocated raise. Tensor.record_stream does "
+            "nothing, so code that relies on it can get wrong data.",
         ]
-    else:
-        found = [_HOST_POOL_GRAPHS, _SHARED_IPC]
-    if framework == "cupy" and spec.name != "cupy-pool":
-        found.append("It was timed without CuPy, whose wrapper adds to each call.")
-    return found
+    return [_HOST_POOL_GRAPHS, _SHARED_IPC]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from allocators import Spec
 from allocators.settings import unknown
 from allocators.sizes import MiB, exact_size, format_size, round_up
-from allocbench.analysis.choosing import Goal
+from allocbench.analysis.choosing import Goal, Trial, trials
 from allocbench.analysis.ranking import BASELINE
 from allocbench.errors import Refusal
-from allocbench.report.snippets import Snippet, snippet
+from allocbench.report.snippets import Snippet, snippet, wrapper_seconds
+from allocbench.store.run import Row
 from allocbench.traces import Trace, read
 from allocbench.traces.generators import default_model
 from allocbench.traces.reshaping import in_turn, scaled
@@ -106,6 +109,22 @@ class Question:
         """For the framework that was named, or for each that can deploy it."""
         frameworks = [self.framework] if self.framework else DEFAULTS
         return [found for each in frameworks if (found := snippet(each, allocator))]
+
+    def trials(self, rows: Sequence[Row], metric: str, rounds: range | None = None) -> list[Trial]:
+        """The rows' figures, as they would be in the user's program."""
+        return [self._deployed(trial) for trial in trials(rows, metric, rounds)]
+
+    def _deployed(self, trial: Trial) -> Trial:
+        spec = Spec.parse(trial.allocator)
+        extra = trial.calls * wrapper_seconds(self.framework, trial.allocator)
+        releases = spec.name == "async-pool" and spec.settings.get("release", 0) < (
+            trial.peak_bytes / len(self.workload.peaks)
+        )
+        return replace(
+            trial,
+            times=[seconds + extra for seconds in trial.times],
+            flattered=self.is_trace and releases,  # a trace has no synchronisations
+        )
 
     def candidates(self) -> list[str]:
         """Plain ones come first, and so win ties. Sizes are multiples of the requested peak."""

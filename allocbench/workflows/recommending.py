@@ -12,7 +12,7 @@ from statistics import geometric_mean
 from allocators.settings import name_of
 from allocators.sizes import format_size
 from allocbench.analysis import choosing
-from allocbench.analysis.choosing import Goal, Trial, in_order, trials
+from allocbench.analysis.choosing import Goal, Trial, in_order
 from allocbench.analysis.ranking import BASELINE, PYTHON_SECONDS_PER_CALL
 from allocbench.analysis.statistics import ratio_interval
 from allocbench.errors import Refusal
@@ -56,7 +56,7 @@ def _searched(search: Search, rounds: int, busy: str | None) -> Recommendation:
     run, finalists = underway.files[0].run, search.screen(underway)
     default = _default(question, run.rows)
     confirmed = search.confirm(underway, finalists, default, rounds) if finalists else []
-    answer = _answer(question, run, confirmed, trials(run.rows, time_metric(run)), [])
+    answer = _answer(question, run, confirmed, question.trials(run.rows, time_metric(run)), [])
     choice = next(trial for trial in confirmed if trial.allocator == answer.choice.allocator)
     smallest, ladder = search.smallest_limit(choice)
 
@@ -108,7 +108,7 @@ def from_stored(question: Question, results: Path) -> Recommendation:
         if not question.snippets(row.allocator)
     ]
     usable = [row for row in found.rows if question.snippets(row.allocator)]
-    measured = trials(usable, time_metric(found))
+    measured = question.trials(usable, time_metric(found))
     if limit := question.memory_limit_bytes:
         notes.append("The limit was not enforced, only set against the stored peaks.")
         for trial in [each for each in measured if each.peak_bytes > limit]:
@@ -237,6 +237,8 @@ def _option(trial: Trial, among: list[Trial]) -> Option:
 
 
 def _shortcoming(trial: Trial, choice: Trial, goal: Goal) -> str | None:
+    if trial.flattered:
+        return "it gives memory back at each synchronisation, a cost that no replay shows"
     if goal is not Goal.MEMORY and choosing.stutters(trial, [choice]):
         return "requests stutter while it swaps models"
     time, memory = trial.seconds / choice.seconds, trial.peak_bytes / choice.peak_bytes

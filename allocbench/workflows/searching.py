@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from allocators.sizes import MiB, round_up
-from allocbench.analysis.choosing import Trial, in_order, trials
+from allocbench.analysis.choosing import Trial, in_order
 from allocbench.measure.host import Host
 from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.plan import Planner
@@ -73,7 +73,7 @@ class Search:
             underway.take(fresh, _rows_of(run, pair))
             if all(run.rows[row].status is Status.OK for row in _rows_of(run, [challenger])):
                 break
-        return trials(run.rows, time_metric(run), fresh)
+        return self.question.trials(run.rows, time_metric(run), fresh)
 
     def smallest_limit(self, choice: Trial) -> tuple[int | None, Run]:
         """Bisects a ladder of limits. The one returned has really been run."""
@@ -94,7 +94,7 @@ class Search:
         return rungs[high] if high < len(rungs) else known, run
 
     def _ordered(self, run: Run) -> list[Trial]:
-        return in_order(trials(run.rows, time_metric(run)), self.question.goal)
+        return in_order(self.question.trials(run.rows, time_metric(run)), self.question.goal)
 
 
 def time_metric(run: Run) -> str:
