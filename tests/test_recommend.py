@@ -1,6 +1,7 @@
 import runpy
 import shutil
 import subprocess
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -99,23 +100,27 @@ def test_a_replay_cannot_vouch_for_a_threshold_under_the_peak(tmp_path):
     assert best(Question(), rows) == "async-pool"
 
 
-@pytest.fixture
-def stored(cli):
-    rows = [row("cuda-malloc", 0.08, 100), row("async-pool:release=max", 0.01, 104)]
-    rows += [row("rmm-pool", 0.005, 160), row("torch", 0.004, 100)]
-    rows += [row("managed", 0.001, 1), row("zero-copy", 0.001, 1)]
-    started = "2026-01-02T03:04:05+00:00"
-    facts = Facts("ab" * 20, "gpu7", started, "standard", 8, "H100", "580.1", None, False, "g")
+def store(results, rows, name="ab", day=2):
+    started = f"2026-01-0{day}T03:04:05+00:00"
+    facts = Facts(name * 20, "gpu7", started, "standard", 8, "H100", "580.1", None, False, "g")
     suites = {"hot_swap": SuiteInfo("?", METRICS, ("swap",), ())}
     plan = [Row(each.suite, each.allocator, each.params, each.workload) for each in rows]
-    file = RunFile.create(cli.results, Run(facts, {}, {}, {}, suites, plan))
+    file = RunFile.create(results, Run(facts, {}, {}, {}, suites, plan))
     for number in range(3):
         samples = [each.samples[number] for each in rows]
         for index, sample in enumerate(samples):
             sample.row = index
         file.add_samples(number, samples, 1)
     file.finish()
-    return cli.results
+    return results
+
+
+@pytest.fixture
+def stored(cli):
+    rows = [row("cuda-malloc", 0.08, 100), row("async-pool:release=max", 0.01, 104)]
+    rows += [row("rmm-pool", 0.005, 160), row("torch", 0.004, 100)]
+    rows += [row("managed", 0.001, 1), row("zero-copy", 0.001, 1)]
+    return store(cli.results, rows)
 
 
 def test_stored_runs_answer_for_each_framework(stored):
@@ -131,7 +136,27 @@ def test_stored_runs_answer_for_each_framework(stored):
 
     torch = from_stored(Question(framework="torch"), stored)
     assert (torch.choice.allocator, torch.default_is_as_good) == ("torch", True)
-    assert from_stored(Question(framework="cupy"), stored).gain is None
+
+
+def test_nobody_is_told_to_leave_a_default_that_was_not_measured(stored):
+    answer = from_stored(Question(framework="cupy"), stored)
+    assert (answer.default_was_measured, answer.gain) == (False, None)
+    assert recommendation.document(answer)[0].text.startswith("No verdict: cupy-pool was not")
+
+
+def test_a_run_that_compares_the_default_is_preferred_to_a_later_one(stored):
+    store(stored, [row("cuda-malloc", 1, 1), row("rmm-pool", 1, 1)], "cd", day=3)
+    store(stored, [row("cuda-malloc", 1, 1), row("host-caching", 1, 1)], "ef", day=4)
+    runs = [from_stored(Question(framework=f), stored).source.run[:2] for f in ("torch", "cuda")]
+    assert runs == ["ab", "cd"]
+
+
+def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
+    rows = [row("cuda-malloc", 1, 100), row("rmm-arena:size=100MiB", 0.001, 100)]
+    store(cli.results, [*rows, row("async-pool:release=max", 0.01, 100)])
+    answer = from_stored(Question((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
+    assert answer.choice.allocator == "async-pool:release=max"
+    assert "The limit was not checked." in answer.notes
 
 
 def test_stored_peaks_are_set_against_the_limit(stored):
@@ -233,6 +258,11 @@ def test_a_busy_gpu_is_refused(cli):
     (pids := cli.folder / "pids").write_text("4242")
     line = cli.refusal("recommend", cli.model([8]), *cli.driver(), STANDIN_BUSY_FILE=str(pids))
     assert "pid 4242" in line
+
+
+def test_the_smallest_limit_is_never_rounded_down(stored):
+    answer = replace(from_stored(Question(), stored), smallest_limit_bytes=6190 * MiB)
+    assert "still works is 6190 MiB." in document.markdown(recommendation.document(answer))
 
 
 def test_snippets_carry_the_settings():

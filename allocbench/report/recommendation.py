@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from allocators.sizes import format_size
+from allocators.sizes import MiB, format_size
 from allocbench.analysis.statistics import Estimate
 from allocbench.report import units
 from allocbench.report.document import Code, Document, Heading, Table
@@ -83,6 +83,8 @@ class Recommendation:
     source: Source
     choice: Option
     default: str
+    default_was_measured: bool
+    """If not, the choice is only the best of the others."""
     default_is_as_good: bool
     gain: Gain | None
     smallest_limit_bytes: int | None
@@ -99,11 +101,10 @@ def as_json(answer: Recommendation) -> dict[str, Any]:
 
 def document(answer: Recommendation) -> Document:
     choice, source = answer.choice, answer.source
-    verb = "Keep" if choice.allocator == answer.default else "Use"
     machine = f"{source.host} ({source.gpu}, driver {source.driver})"
     limit = answer.memory_limit_bytes
     parts: Document = [
-        Heading(f"{verb} {choice.allocator}"),
+        Heading(_headline(answer)),
         f"For {answer.workload} under {answer.suite}, with the goal {answer.goal}"
         + (f", within {format_size(limit)}." if limit else "."),
         f"Not measured here: from run {source.run[:8]} of {source.started[:10]} on {machine}."
@@ -112,6 +113,11 @@ def document(answer: Recommendation) -> Document:
         f"{units.title(answer.metric).capitalize()} {_seconds(choice.seconds)}; "
         f"peak {format_size(choice.peak_bytes)} ({choice.peak_bytes:,} bytes).",
     ]
+    if not answer.default_was_measured:
+        parts.append(
+            f"The default, {answer.default}, may well be better than {choice.allocator}. Before "
+            "you leave it, ask on a GPU host where allocbench can run it."
+        )
     if answer.default_is_as_good:
         parts.append(f"The default, {answer.default}, is as good as any for this goal.")
     if gain := answer.gain:
@@ -120,12 +126,19 @@ def document(answer: Recommendation) -> Document:
             f"{_ratio(gain.memory)} the memory of {gain.challenger}."
         )
     if smallest := answer.smallest_limit_bytes:
-        parts.append(f"The smallest memory limit that still works is {format_size(smallest)}.")
+        parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
     parts += answer.notes
     for snippet in answer.snippets:
         heading = Heading(f"For {_FRAMEWORKS[snippet.framework]}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
     return [*parts, Heading("Time against memory"), _trade_off(answer), *_ruled_out(answer)]
+
+
+def _headline(answer: Recommendation) -> str:
+    choice = answer.choice.allocator
+    if not answer.default_was_measured:
+        return f"No verdict: {answer.default} was not measured, and {choice} is best of the rest"
+    return f"Keep {choice}" if choice == answer.default else f"Use {choice}"
 
 
 def _seconds(seconds: float | None) -> str:

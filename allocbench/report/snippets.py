@@ -296,7 +296,7 @@ def _caveats(framework: str, spec: Spec) -> list[str]:
         return [
             "Run it before the first CUDA tensor is made.",
             "Under a pluggable allocator, PyTorch has no private pools for CUDA graphs and no IPC, "
-            "and calls such as torch.cuda.max_memory_allocated raise. Tensor.record_stream does "
+            "and memory statistics and cudnn.benchmark raise errors. Tensor.record_stream does "
             "nothing, so code that relies on it can get wrong data.",
         ]
     return [_HOST_POOL_GRAPHS, _SHARED_IPC]

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from allocators import Spec
-from allocators.settings import unknown
+from allocators.settings import UNLIMITED, unknown
 from allocators.sizes import MiB, exact_size, format_size, round_up
 from allocbench.analysis.choosing import Goal, Trial, trials
 from allocbench.analysis.ranking import BASELINE
@@ -37,6 +37,13 @@ _TORCH_SETTINGS = (
     "roundup=16",
     "backend=cudaMallocAsync",
 )
+
+
+def is_sized(allocator: str) -> bool:
+    """One of its settings is a number of bytes that must suit the workload."""
+    settings = Spec.parse(allocator).settings
+    names = ("initial", "max", "size", "prime", "release")
+    return any(0 < settings.get(name, 0) < UNLIMITED for name in names)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from allocbench.report import units
 from allocbench.report.recommendation import Gain, Option, Ratio, Recommendation, RuledOut, Source
 from allocbench.store.run import Row, Run, Status
 from allocbench.workflows.measuring import Occasion
-from allocbench.workflows.question import DEFAULTS, NEVER_TRIED, Question
+from allocbench.workflows.question import DEFAULTS, NEVER_TRIED, Question, is_sized
 from allocbench.workflows.searching import Search, time_metric
 from allocbench.workflows.stored import load, open_history
 
@@ -85,31 +85,29 @@ def _searched(search: Search, rounds: int, busy: str | None) -> Recommendation:
 
 
 def from_stored(question: Question, results: Path) -> Recommendation:
-    """From the latest run on the question's own workload, or else on the suites' default one."""
-    found = None
-    for run in _stored_cases(question, results):
-        if any(row.notes.get("trace") == question.workload.digest for row in run.rows):
-            found, workload, notes = run, question.name, []
-            break
-        if found is None and "workload" not in run.rows[0].params:
-            found, workload = run, "the suite's default workload"
-            notes = [f"No stored run has measured {question.name}."] if question.files else []
-            if not question.files:
-                break
-    if found is None:
-        raise Refusal(
-            f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
-            "; name a results folder with --results, or ask on a GPU host"
+    """From a run on the question's own workload, or else on the suites' default one."""
+    found = _best_stored(question, results)
+    is_own = _is_own(question, found)
+    workload = question.name if is_own else "the suite's default workload"
+    is_foreign, notes = bool(question.files) and not is_own, []
+    if is_foreign:
+        notes.append(
+            f"No stored run has measured {question.name}. These figures are another workload's, "
+            "and don't predict its time or its peak."
         )
 
-    excluded = [
-        _undeployable(question, row.allocator)
-        for row in found.rows
-        if not question.snippets(row.allocator)
-    ]
-    usable = [row for row in found.rows if question.snippets(row.allocator)]
+    excluded = []
+    for row in found.rows:
+        if not question.snippets(row.allocator):
+            excluded.append(_undeployable(question, row.allocator))
+        elif is_foreign and is_sized(row.allocator):
+            excluded.append(RuledOut(row.allocator, "not-tried", "is sized for another workload"))
+    names = {each.allocator for each in excluded}
+    usable = [row for row in found.rows if row.allocator not in names]
     measured = question.trials(usable, time_metric(found))
-    if limit := question.memory_limit_bytes:
+    if question.memory_limit_bytes and is_foreign:
+        notes.append("The limit was not checked.")
+    elif limit := question.memory_limit_bytes:
         notes.append("The limit was not enforced, only set against the stored peaks.")
         for trial in [each for each in measured if each.peak_bytes > limit]:
             measured.remove(trial)
@@ -124,6 +122,34 @@ def from_stored(question: Question, results: Path) -> Recommendation:
         source=replace(answer.source, run=found.facts.id),
         notes=[*units.caveats(found.facts), *notes, *answer.notes],
     )
+
+
+def _is_own(question: Question, run: Run) -> bool:
+    return any(row.notes.get("trace") == question.workload.digest for row in run.rows)
+
+
+def _best_stored(question: Question, results: Path) -> Run:
+    """The first case on the user's own files; and of those, the first that sets the default against
+    something else."""
+    best, found = None, None
+    for run in _stored_cases(question, results):
+        is_own = _is_own(question, run)
+        ran = {r.allocator for r in run.rows if r.status is Status.OK}
+        deployable = {allocator for allocator in ran if question.snippets(allocator)}
+        if not deployable or not (is_own or "workload" not in run.rows[0].params):
+            continue
+        has_default = _default(question, run.rows) in deployable
+        merits = (is_own or not question.files, has_default, len(deployable) > 1)
+        if best is None or merits > best:
+            best, found = merits, run
+        if all(merits):
+            break
+    if found is None:
+        raise Refusal(
+            f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
+            "; name a results folder with --results, or ask on a GPU host"
+        )
+    return found
 
 
 def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
@@ -177,6 +203,10 @@ def _answer(
     default = next((each for each in contenders if each.allocator == default_name), None)
     challenger = next((each for each in in_order(contenders, goal) if each is not default), None)
     choice, gain, as_good, notes = challenger or contenders[0], None, False, []
+    was_measured = default is not None or any(
+        each.allocator == default_name and each.status != Status.SKIPPED
+        for each in failed + excluded
+    )
     if default and challenger:
         choice = challenger if choosing.beats(challenger, default, goal) else default
         ratios = (
@@ -187,8 +217,10 @@ def _answer(
         as_good = choice is default and not choosing.is_unresolved(challenger, default, goal)
         if choice is default and not as_good:
             notes.append(f"{challenger.allocator} may be better; more --rounds would settle it.")
-    elif default is None:
-        notes.append(f"There is no gain to state: the default, {default_name}, has no figures.")
+    elif default:
+        notes.append("No other allocator that can be deployed has figures.")
+    elif was_measured:
+        notes.append(f"There is no gain to state: the default, {default_name}, is ruled out.")
     if choosing.mixes_call_paths(row for row in run.rows if question.snippets(row.allocator)):
         notes.append(
             f"Allocators that were called from C are charged {PYTHON_SECONDS_PER_CALL * 1e9:.0f} "
@@ -216,6 +248,7 @@ def _answer(
         source=Source(facts.host, facts.gpu, facts.driver, None, facts.started),
         choice=options[0],
         default=default_name,
+        default_was_measured=was_measured,
         default_is_as_good=as_good,
         gain=gain,
         smallest_limit_bytes=None,
