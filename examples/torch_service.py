@@ -8,6 +8,7 @@ WIDTH, BATCH, REQUESTS = 1024, 32, 30
 
 
 def main() -> None:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would compile a kernel for each new length
     lengths = random.Random(0)
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 16, 4 * WIDTH, batch_first=True)
     encoder = torch.nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)

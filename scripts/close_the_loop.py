@@ -5,7 +5,7 @@
 gpt2      `recommend` answers on the recorded training run in 3 minutes, and its replay through
           PyTorch is within 1% of what that run reserved.
 torch,    The example is recorded and run with the recommended configuration, and its allocator
-cupy      reserves within 3% of the prediction.
+cupy      reserves within 3% of the prediction. A miss also runs it on the other backends.
 snippets  Every kind of snippet runs.
 """
 
@@ -15,6 +15,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from typing import Any
 import run_snippets
 
 from allocators import Spec
-from allocbench.report.snippets import Snippet
+from allocbench.report.snippets import Snippet, snippet
 from allocbench.traces.reshaping import shipped_trace
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -69,26 +71,71 @@ def gpt2(out: Path) -> bool:
     return within(0.01, peaks["torch"], shipped_trace().reserved_bytes) and seconds <= 180
 
 
-def example(framework: str, out: Path) -> bool:
-    program, trace = ROOT / "examples" / f"{framework}_service.py", out / f"{framework}.trace"
-    subprocess.run([*ALLOCBENCH, "record", "-o", trace, "--", sys.executable, program], check=True)
-    answer = recommend(trace, out / f"{framework}.json", "--framework", framework, "--rounds", "3")
-    spec, snippet = Spec.parse(answer["choice"]["allocator"]), Snippet(**answer["snippets"][0])
-    print(snippet.code)
-    code = f"import runpy, {framework}\nrunpy.run_path({str(program)!r}, run_name='__main__')\n"
-    reserved = RESERVED[spec.name].format(**spec.settings)
-    done = run_snippets.run_python(snippet, f"{code}print({reserved})")
+def program(framework: str) -> Path:
+    return ROOT / "examples" / f"{framework}_service.py"
+
+
+def record(framework: str, out: Path) -> Path:
+    trace = out / f"{framework}.trace"
+    command = [*ALLOCBENCH, "record", "-o", trace, "--", sys.executable, program(framework)]
+    subprocess.run(command, check=True)
+    return trace
+
+
+def reserved(framework: str, allocator: str, printed: Snippet, blocking: bool = False) -> int:
+    """By the example under that snippet. `blocking` makes the host wait for each kernel."""
+    spec = Spec.parse(allocator)
+    if blocking:
+        setting = "import os; os.environ['CUDA_LAUNCH_BLOCKING'] = '1'"
+        setting = "export CUDA_LAUNCH_BLOCKING=1" if printed.language == "shell" else setting
+        printed = replace(printed, code=f"{setting}\n{printed.code}")
+    lines = [
+        f"import runpy, {framework}",
+        f"runpy.run_path({str(program(framework))!r}, run_name='__main__')",
+        f"print({RESERVED[spec.name].format(**spec.settings)})",
+    ]
+    done = run_snippets.run_python(printed, "\n".join(lines))
     if done.returncode:
         raise RuntimeError(done.stderr[-1000:])
-    return within(0.03, answer["choice"]["peak_bytes"], int(done.stdout.split()[-1]))
+    return int(done.stdout.split()[-1])
+
+
+def explain(framework: str, answer: dict[str, Any]) -> None:
+    """Shows whether a miss is one backend's, and whether it comes from frees that wait for kernels,
+    of which a replay has none."""
+    firsts = {Spec.parse(each["allocator"]).name: each for each in reversed(answer["options"])}
+    runs = [(answer["choice"], True), *((firsts[n], False) for n in RESERVED if n in firsts)]
+
+    def line(option: dict[str, Any], blocking: bool) -> str:
+        name = option["allocator"]
+        try:
+            real = f"{reserved(framework, name, snippet(framework, name), blocking):,}"
+        except RuntimeError as error:
+            real = f"nothing: {str(error)[-200:]}"
+        label = name + ", blocking launches" * blocking
+        return f"  {label:60} predicted {option['peak_bytes']:,}, reserved {real}"
+
+    with ThreadPoolExecutor(3) as pool:
+        print(*pool.map(line, *zip(*runs, strict=True)), sep="\n")
+
+
+def example(framework: str, trace: Path) -> bool:
+    answer = recommend(trace, trace.with_suffix(".json"), "--framework", framework, "--rounds", "3")
+    choice, printed = answer["choice"], Snippet(**answer["snippets"][0])
+    print(printed.code)
+    passed = within(0.03, choice["peak_bytes"], reserved(framework, choice["allocator"], printed))
+    if not passed:
+        explain(framework, answer)
+    return passed
 
 
 CHECKS = {
-    "gpt2": gpt2,
-    "torch": partial(example, "torch"),
-    "cupy": partial(example, "cupy"),
-    "snippets": lambda out: run_snippets.run_all(),
+    "snippets": (lambda out: run_snippets.outcomes(), run_snippets.report),
+    "gpt2": (lambda out: out, gpt2),
+    "torch": (partial(record, "torch"), partial(example, "torch")),
+    "cupy": (partial(record, "cupy"), partial(example, "cupy")),
 }
+"""The part that can share the GPU, and the part that takes its result and needs the GPU alone."""
 
 
 def main() -> int:
@@ -101,11 +148,16 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         (out := arguments.out or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        for name in arguments.checks or CHECKS:
+        names = dict.fromkeys(arguments.checks or CHECKS)
+        began = time.monotonic()
+        with ThreadPoolExecutor(len(CHECKS)) as pool:
+            shared = {name: pool.submit(CHECKS[name][0], out) for name in names}
+        print(f"recording and snippets took {time.monotonic() - began:.0f} s")
+        for name in names:
             print(f"{name}:")
             began = time.monotonic()
             try:
-                passed = CHECKS[name](out)
+                passed = CHECKS[name][1](shared[name].result())
             except Exception as error:  # the other checks are still worth their GPU time
                 print(f"  {error!r}")
                 passed = False

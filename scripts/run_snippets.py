@@ -12,6 +12,10 @@ from allocators import Spec
 from allocbench.report.snippets import Snippet
 from allocbench.workflows.question import Question
 
+Outcome = tuple[str, str, str | None]
+"""The framework, the allocator, and why its snippet failed."""
+
+TIMEOUT_SECONDS = 120
 PYTHON_USES = {
     "torch": "import torch\nassert torch.ones(1 << 20, device='cuda').cpu().sum() == 1 << 20",
     "cupy": "import cupy\nassert cupy.asarray([1.0] * 1000).get().sum() == 1000",
@@ -62,13 +66,19 @@ def nvcc(source: Path) -> list[str]:
     return [*command, "-lrmm", "-lrapids_logger"]
 
 
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    """A command that hangs or can't start counts as one that failed."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
 def run_python(snippet: Snippet, code: str) -> subprocess.CompletedProcess[str]:
     """Runs the code after the snippet, as it would be after pasting."""
     if snippet.language == "shell":
-        command = ["bash", "-ec", f'{snippet.code}exec "$@"', "bash", sys.executable, "-c", code]
-    else:
-        command = [sys.executable, "-c", snippet.code + code]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+        return _run(["bash", "-ec", f'{snippet.code}exec "$@"', "bash", sys.executable, "-c", code])
+    return _run([sys.executable, "-c", snippet.code + code])
 
 
 def failure_of(snippet: Snippet) -> str | None:
@@ -78,20 +88,25 @@ def failure_of(snippet: Snippet) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "snippet.cpp")
             source.write_text(cpp_with_use(snippet) + "int main() { return use(); }\n")
-            done = subprocess.run(nvcc(source), capture_output=True, text=True)
-            if not done.returncode:
-                done = subprocess.run([source.with_suffix("")], capture_output=True, text=True)
+            if not (done := _run(nvcc(source))).returncode:
+                done = _run([str(source.with_suffix(""))])
     return f"exit {done.returncode}: {done.stderr[-600:]}" if done.returncode else None
 
 
-def run_all() -> bool:
-    allocators, snippets = zip(*kinds(), strict=True)
-    with ThreadPoolExecutor(min(12, os.cpu_count() or 1)) as pool:
-        failures = list(pool.map(failure_of, snippets))
-    for allocator, snippet, failure in zip(allocators, snippets, failures, strict=True):
-        print(f"  {snippet.framework:5} {allocator:42} {failure or 'ok'}")
-    return not any(failures)
+def outcomes() -> list[Outcome]:
+    """The slowest start first: those that import PyTorch, or compile RMM's headers."""
+    found = kinds()
+    found.sort(key=lambda kind: kind[1].framework != "torch" and "<rmm/" not in kind[1].code)
+    with ThreadPoolExecutor(min(14, os.cpu_count() or 1)) as pool:
+        failures = pool.map(failure_of, [snippet for _, snippet in found])
+    return [(s.framework, name, why) for (name, s), why in zip(found, failures, strict=True)]
+
+
+def report(found: list[Outcome]) -> bool:
+    for framework, allocator, failure in found:
+        print(f"  {framework:5} {allocator:42} {failure or 'ok'}")
+    return not any(failure for *_, failure in found)
 
 
 if __name__ == "__main__":
-    sys.exit(not run_all())
+    sys.exit(not report(outcomes()))

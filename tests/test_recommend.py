@@ -1,7 +1,8 @@
+import importlib
 import runpy
 import shutil
 import subprocess
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -278,6 +279,27 @@ def test_snippets_carry_the_settings():
     for allocator, each in SNIPPETS["kinds"]():
         if each.language == "python":
             compile(each.code, allocator, "exec")
+
+
+@pytest.mark.parametrize(("predicted", "missed"), [(102, False), (104, True)])
+def test_the_loop_is_closed_within_3_percent(tmp_path, monkeypatch, capsys, predicted, missed):
+    """On a program that reserves 100 bytes if it was given the configuration."""
+    monkeypatch.syspath_prepend(Path(SNIPPETS["__file__"]).parent)
+    loop = importlib.import_module("close_the_loop")
+    (program := tmp_path / "service.py").write_text(
+        "import os, torch\n"
+        "given = os.environ['PYTORCH_CUDA_ALLOC_CONF'] == 'expandable_segments:True'\n"
+        "blocking = 'CUDA_LAUNCH_BLOCKING' in os.environ\n"
+        "torch.cuda.max_memory_reserved = lambda: 100 * given - blocking"
+    )
+    choice = {"allocator": "torch:expandable=true", "peak_bytes": predicted}
+    printed = asdict(snippet("torch", choice["allocator"]))
+    answer = {"choice": choice, "options": [choice], "snippets": [printed]}
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("fakes")))
+    monkeypatch.setattr(loop, "program", lambda framework: program)
+    monkeypatch.setattr(loop, "recommend", lambda *arguments: answer)
+    assert loop.example("torch", tmp_path / "torch.trace") is not missed
+    assert ("reserved 99" in capsys.readouterr().out) is missed
 
 
 @pytest.mark.skipif(not (shutil.which("nvcc") and find_spec("librmm")), reason="needs nvcc and RMM")
