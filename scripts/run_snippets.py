@@ -63,6 +63,7 @@ def nvcc(source: Path) -> list[str]:
     command += [f"-I{folder}" for folder in includes]
     for folder in (rmm / "lib64", logger / "lib64"):
         command += [f"-L{folder}", "-Xlinker", f"-rpath={folder}"]
+    command += ["-Xlinker", "--disable-new-dtags"]  # so that librmm finds the logger there too
     return [*command, "-lrmm", "-lrapids_logger"]
 
 

@@ -310,3 +310,4 @@ def test_the_cpp_compiles(tmp_path):
     parts = [f"namespace n{index} {{\n{code}}}" for index, code in enumerate(codes)]
     (source := tmp_path / "all.cpp").write_text("\n".join([*includes, *parts, "int main() {}"]))
     subprocess.run(SNIPPETS["nvcc"](source), check=True)
+    subprocess.run([tmp_path / "all"], check=True)

@@ -238,7 +238,7 @@ def _cpp_rmm(spec: Spec) -> list[str]:
     set_up.append(f"rmm::mr::set_current_device_resource({kinds[-1]});")
     current, stream = "rmm::mr::get_current_device_resource_ref()", "cuda::stream_ref{stream}"
     return [
-        "// For RMM 26.10. Link with -lrmm.",
+        "// For RMM 26.10. Link with -lrmm -lrapids_logger.",
         *(f"#include <rmm/mr/{each}_memory_resource.hpp>" for each in kinds),
         "#include <rmm/mr/per_device_resource.hpp>",
         "",
