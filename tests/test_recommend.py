@@ -158,6 +158,7 @@ def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
     answer = from_stored(Question((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
     assert answer.choice.allocator == "async-pool:release=max"
     assert "The limit was not checked." in answer.notes
+    assert answer.memory_limit_bytes is None
 
 
 def test_stored_peaks_are_set_against_the_limit(stored):

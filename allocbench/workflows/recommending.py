@@ -119,6 +119,7 @@ def from_stored(question: Question, results: Path) -> Recommendation:
     return replace(
         answer,
         workload=workload,
+        memory_limit_bytes=None if is_foreign else question.memory_limit_bytes,
         source=replace(answer.source, run=found.facts.id),
         notes=[*units.caveats(found.facts), *notes, *answer.notes],
     )
