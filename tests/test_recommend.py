@@ -161,6 +161,12 @@ def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
     assert answer.memory_limit_bytes is None
 
 
+def test_a_stored_load_of_the_users_own_model_is_known_as_theirs(cli):
+    model = cli.model([100, 4096])
+    cli.measure(*cli.driver(), "-shot_load", "--workload", model, "-acuda-malloc", "-aasync-pool")
+    assert from_stored(Question((model,)), cli.results).workload == model.name
+
+
 def test_stored_peaks_are_set_against_the_limit(stored):
     def choice(limit):
         return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored).choice.allocator
