@@ -4,7 +4,8 @@ from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import positive_size, whole
 from allocators.sizes import MiB
 from allocbench.measure.bench import Bench
-from allocbench.measure.growing import STRATEGIES, Schedule
+from allocbench.measure.growth.schedule import Schedule
+from allocbench.measure.growth.strategies import STRATEGIES
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MEMORY_METRICS,

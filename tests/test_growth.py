@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from allocbench.analysis.ranking import rankings
-from allocbench.measure.growing import STRATEGIES, Schedule
+from allocbench.measure.growth.schedule import Schedule
+from allocbench.measure.growth.strategies import STRATEGIES
 from allocbench.measure.suite import suites
 from allocbench.store.history import History
 

@@ -1,212 +1,24 @@
-"""Arrays that grow, and the ways of keeping them on a GPU.
-
-Every strategy gets the same new bytes from the same mapped host buffer, through the same kernel.
-They differ in how they make room. Calls and GPU work are timed; working out addresses on the host
-is not, since that would measure NumPy.
-"""
+"""The ways of making room for arrays that grow."""
 
 from __future__ import annotations
 
-import ctypes
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from allocators import Allocator, Memory, OutOfMemory, cuda
-from allocators.backends.pageable import trim_heap
+from allocators import OutOfMemory, cuda
 from allocators.backends.vmm import Reservation
-from allocators.sizes import KiB, MiB, format_size, round_up
+from allocators.sizes import MiB, format_size, round_up
 from allocbench.measure import loop
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
+from allocbench.measure.growth.base import Strategy
+from allocbench.measure.growth.schedule import CHUNK_BYTES, Ints, Schedule, starts
 from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.memory import Meter
-from allocbench.measure.program import THREADS_PER_BLOCK, Program
 from allocbench.measure.timing import GPU_BOUND, SYSTEM
-from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
-
-Ints = NDArray[np.int64]
-
-STEPS = 4
-GROWING_SHARE = 0.02
-FIRST_SMALL_BYTES = 512
-CHUNK_BYTES = 256
-_MOVE_BYTES = 16 * KiB
-_WARP = 32
-
-
-def starts(sizes: Ints) -> Ints:
-    """Where each lies when they are packed."""
-    return np.cumsum(sizes) - sizes
-
-
-class Schedule:
-    """`sizes[step, array]` in bytes. Array 0 is the large one, and step 0 is before the first fill.
-
-    In each of `STEPS` steps after the fill, the large array and a random few of the small ones
-    grow, to at most twice their size.
-    """
-
-    def __init__(self, small_arrays: int, large_bytes: int) -> None:
-        random = np.random.RandomState(1)
-        words = np.zeros((STEPS + 2, small_arrays + 1), np.int64)
-        words[1] = random.randint(1, FIRST_SMALL_BYTES // WORD + 1, small_arrays + 1)
-        words[1, 0] = -(-large_bytes // WORD)
-        # What a program could know beforehand: no array gets beyond these.
-        self.limits = np.full(small_arrays + 1, 4 * FIRST_SMALL_BYTES)
-        self.limits[0] = 8 * words[1, 0] * WORD
-        for step in range(2, len(words)):
-            chosen = random.randint(1, small_arrays + 1, int(small_arrays * GROWING_SHARE) + 1)
-            growing = np.union1d([0], chosen)
-            words[step] = words[step - 1]
-            words[step, growing] += random.randint(1, words[step, growing] + 1)
-            words[step] = np.minimum(words[step], self.limits // WORD)
-        self.sizes: Ints = words * WORD
-        self.final: Ints = self.sizes[-1]
-        self.steps = range(1, len(words))
-
-    def growing(self, step: int) -> tuple[Ints, Ints, Ints]:
-        """The arrays that grow in a step, with their sizes before and after it."""
-        arrays = np.flatnonzero(self.sizes[step] != self.sizes[step - 1])
-        return arrays, self.sizes[step - 1, arrays], self.sizes[step, arrays]
-
-    def growing_small(self, step: int) -> tuple[Ints, Ints, Ints]:
-        """The same without the large array."""
-        arrays, before, after = self.growing(step)
-        return arrays[arrays > 0], before[arrays > 0], after[arrays > 0]
-
-    @cached_property
-    def versions(self) -> Ints:
-        """Every size that any array takes, in order."""
-        return np.concatenate([self.growing(step)[2] for step in self.steps])
-
-    @property
-    def table_bytes(self) -> int:
-        """Enough for the moves of any step of any strategy."""
-        rows = 3 * len(self.final) + self.final[1:].sum() // CHUNK_BYTES + self.final[0] // KiB
-        return 3 * WORD * int(rows)
-
-
-class Strategy(ABC):
-    """`fill` and `grow` return the seconds that they took."""
-
-    grow_k = SYSTEM
-    remark = ""
-    allocator: Allocator
-
-    def __init__(self, bench: Bench, schedule: Schedule) -> None:
-        self.bench, self.schedule, self.stream = bench, schedule, bench.lane.stream
-        self.addresses = np.zeros_like(schedule.final)
-        self._firsts = new_seed() + starts(schedule.final) // WORD
-        self._seconds, self.allocator_calls = 0.0, 0
-        self._owned: list[Blocks] = []
-        self._source = bench.buffer("zero-copy", int(schedule.final.sum()), name="source")
-        self._table = bench.buffer("zero-copy", schedule.table_bytes, name="table")
-        bench.load_kernels("moves")
-        self._program().launch("move_each", self.stream, 1, self._table, 0).wait(self.stream).run()
-        self.meter = self._new_meter()
-
-    def start(self) -> float:
-        """Returns the seconds that it took."""
-        self.allocator = self.bench.start()
-        return self.bench.startup_seconds
-
-    def fill(self) -> float:
-        return self._step(self.schedule.steps[0])
-
-    def grow(self) -> float:
-        self.allocator_calls = 0
-        return sum(self._step(step) for step in self.schedule.steps[1:])
-
-    def contents(self) -> Spans:
-        """Where every byte is after the last step, and what it should be."""
-        if self._owned:
-            check_disjoint(*self._owned)
-        final = self.schedule.final
-        owners, offsets, sizes, addresses = self._pieces(np.arange(len(final)), 0 * final, final)
-        firsts = self._firsts[owners] + offsets // WORD
-        return Spans.at(self.bench.lane, Memory.DEVICE, addresses, sizes, firsts)
-
-    def release(self) -> None:
-        """In order of address, which keeps a pool's free list short."""
-        for blocks in self._owned:
-            live = np.flatnonzero(blocks.pointers)
-            self._free(blocks, live[np.argsort(blocks.pointers[live])])
-
-    @abstractmethod
-    def _make_room(self, step: int) -> None:
-        """For the sizes after this step, keeping what the arrays hold."""
-
-    def _pieces(self, arrays: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-        """Where those bytes of those arrays lie: each piece's array, offset, size and address."""
-        return arrays, begin, end - begin, self.addresses[arrays] + begin
-
-    def _deliver(self, nbytes: int) -> int:
-        """Where the kernel finds a step's new bytes."""
-        return self._source
-
-    def _new_meter(self) -> Meter:
-        return self.bench.meter()
-
-    def _step(self, step: int) -> float:
-        arrays, before, after = self.schedule.growing(step)
-        added, firsts = after - before, self._firsts[arrays] + before // WORD
-        Spans.at(self.bench.lane, Memory.MAPPED, self._source + starts(added), added, firsts).fill()
-        self._seconds = 0.0
-        self._make_room(step)
-        source = self._deliver(int(added.sum()))
-        _, _, sizes, addresses = self._pieces(arrays, before, after)
-        self._move(addresses, source + starts(sizes), sizes)
-        self._weigh()
-        return self._seconds
-
-    def _program(self) -> Program:
-        return Program(self.bench.lane)
-
-    def _run(self, program: Program) -> None:
-        self._seconds += program.wait(self.stream).run()
-        self.allocator_calls += program.allocator_calls
-
-    def _weigh(self) -> None:
-        if self.meter.on_host:
-            trim_heap()  # or NumPy's freed temporaries would count
-        self.meter.read()
-
-    def _blocks(self, sizes: Ints | int) -> Blocks:
-        self._owned.append(self.bench.blocks(self.allocator, sizes))
-        return self._owned[-1]
-
-    def _allocate(self, blocks: Blocks, which: Ints | None = None) -> Ints:
-        self._run(self._program().allocate(blocks, self.stream, which))
-        self._weigh()
-        return (blocks.pointers if which is None else blocks.pointers[which]).astype(np.int64)
-
-    def _free(self, blocks: Blocks, which: Ints | None = None) -> None:
-        self._run(self._program().free(blocks, self.stream, which))
-
-    def _take(self, nbytes: int) -> int:
-        return int(self._allocate(self._blocks(nbytes))[0])
-
-    def _write_table(self, values: Ints) -> Ints:
-        """Puts words where a kernel can read and change them, and returns them there."""
-        room = (ctypes.c_int64 * (self.schedule.table_bytes // WORD)).from_address(self._table)
-        table: Ints = np.ctypeslib.as_array(room)[: values.size]
-        table[:] = values.ravel()
-        return table
-
-    def _move(self, targets: Ints, sources: Ints, sizes: Ints) -> None:
-        """One batched copy."""
-        owners, offsets, pieces = cut(sizes, _MOVE_BYTES)
-        if rows := len(pieces):
-            self._write_table(
-                np.stack([targets[owners] + offsets, sources[owners] + offsets, pieces], 1)
-            )
-            threads = max(rows * _WARP, THREADS_PER_BLOCK)
-            self._run(self._program().launch("move_each", self.stream, threads, self._table, rows))
+from allocbench.measure.verify import WORD, cut
 
 
 class OverAllocate(Strategy):
