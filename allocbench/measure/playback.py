@@ -20,6 +20,7 @@ from allocbench.measure.loop import Kind
 from allocbench.measure.memory import Meter
 from allocbench.measure.model import slab_bytes
 from allocbench.measure.program import Program, run_together
+from allocbench.measure.stream_reuse import check_reuse_across_streams
 from allocbench.measure.timing import Figures
 from allocbench.measure.verify import WORD, Tally, check_disjoint, expect_none, new_seed
 from allocbench.measure.weave import Places, Weave
@@ -27,7 +28,6 @@ from allocbench.traces import Trace
 
 _PROBED_BLOCKS = 8
 _PROBED_BYTES = 16 * MiB
-_PROBE_DELAY_NS = 5_000_000
 
 
 class _Calls(Weave):
@@ -271,37 +271,6 @@ class Playback:
     def _firsts(self) -> NDArray[np.int64]:
         """Where in the pattern each block's contents start."""
         return new_seed() + np.cumsum(self._trace.sizes // WORD + 1)
-
-
-def check_reuse_across_streams(bench: Bench, sizes: NDArray[np.int64]) -> None:
-    """Frees blocks on a stream that has yet to read them, and writes to new ones on another.
-
-    A trace alone would seldom catch a backend that hands them over too early, because its kernels
-    are done before the next call. Here a long kernel holds the first stream back.
-    """
-    lane = bench.lane
-    slow, quick = lane.streams(2)
-    with bench.scope():
-        allocator = bench.start(workload_bytes=2 * slab_bytes(sizes))
-        old, new = bench.blocks(allocator, sizes), bench.blocks(allocator, sizes)
-        seeds = {old: new_seed(), new: new_seed()}
-        program, tally = Program(lane), Tally(lane)
-
-        def launch(kernel: str, blocks: Blocks, stream: Stream, *more: int) -> None:
-            for index, nbytes in enumerate(sizes.tolist()):
-                span = (blocks[index], nbytes, seeds[blocks] + index)
-                program.launch(kernel, stream, nbytes // WORD, *span, *more)
-
-        program.allocate(old, slow)
-        launch("fill", old, slow)
-        program.wait(slow).launch("spin", slow, 1, _PROBE_DELAY_NS)
-        launch("check", old, slow, tally.address)
-        program.free(old, slow).allocate(new, quick)
-        launch("fill", new, quick)
-        program.wait(quick, slow)
-        launch("check", new, quick, tally.address)
-        program.free(new, quick).wait(quick).run()
-        tally.check("blocks that were freed on a busy stream while another stream allocated")
 
 
 def _closed(trace: Trace) -> NDArray[np.void]:
