@@ -14,7 +14,7 @@ from allocators.sizes import KiB, MiB
 from allocbench.measure import kernels
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.measure.program import Program
 from allocbench.measure.verify import WORD, Spans, Tally, new_seed
 

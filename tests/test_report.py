@@ -18,7 +18,7 @@ from allocbench.store import published, sampling
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Status
 from allocbench.workflows import asv_site, reporting
-from allocbench.workflows.gathering import gather
+from allocbench.workflows.page_contents import gather
 
 FAST_POOL = {("pool", "warm_load"): 0.25, ("pool", "peak_bytes"): 1.5}
 SLOW_POOL = {("pool", "warm_load"): 2}

@@ -13,7 +13,7 @@ from allocators.sizes import round_up
 from allocbench.measure import loop
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import PAGE_BYTES, Lane
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.measure.suite import Setup
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from allocbench.errors import Refusal
 from allocbench.measure import nvml
-from allocbench.measure.survey import Gpu
+from allocbench.measure.driver_queries import Gpu
 
 LOCK_FOLDER_VARIABLE = "ALLOCBENCH_LOCK_DIR"
 _BUSY_PERCENT = 20

@@ -14,9 +14,9 @@ from typing import Any
 
 from allocators.sizes import MiB, format_size
 from allocbench.errors import Refusal
-from allocbench.measure import exclusive, memory, nvml, probes, survey, system
+from allocbench.measure import driver_queries, exclusive, meter, nvml, probes, system
+from allocbench.measure.driver_queries import Gpu, Library
 from allocbench.measure.forks import LIBRARY, Forks, Task
-from allocbench.measure.survey import Gpu, Library
 from allocbench.measure.timing import REFERENCE_VERSION
 from allocbench.measure.worker import Site
 from allocbench.store.run import SAME_DEVICE
@@ -84,7 +84,7 @@ class Host:
         with ExitStack() as stack:
             all_forks = [stack.enter_context(closing(Forks(folder))) for folder in folders]
             found = [
-                Driver(forks, _ask(forks, partial(survey.identify, forks.folder), seconds))
+                Driver(forks, _ask(forks, partial(driver_queries.identify, forks.folder), seconds))
                 for forks in all_forks
             ]
             if drivers and not all(driver.library for driver in found):
@@ -123,13 +123,13 @@ class Host:
         """By device, under the driver that leaves least."""
         if not self.gpus:
             return {}
-        task = partial(survey.free_bytes, list(self.gpus))
+        task = partial(driver_queries.free_bytes, list(self.gpus))
         answers = [_ask(driver.forks, task, self._patience) for driver in self.drivers]
         return {index: min(answer[index] for answer in answers) for index in self.gpus}
 
     def site(self, modules: Iterable[str]) -> Site:
         wanted = {(name, gpu.architecture) for name in modules for gpu in self.gpus.values()}
-        task = partial(survey.compile_all, sorted(wanted))
+        task = partial(driver_queries.compile_all, sorted(wanted))
         cpus = {index: system.cpus_near(gpu.pci_address) for index, gpu in self.gpus.items()}
         return Site(cpus, _ask(self.drivers[0].forks, task, 120) if wanted else {})
 
@@ -155,7 +155,7 @@ class Host:
             "cpu": system.cpu_model(),
             "cuda": driver.library and driver.library.cuda_version,
             "driver_library": driver.library and driver.library.path,
-            "memory_source": memory.SOURCES,
+            "memory_source": meter.SOURCES,
             "devices": list(self.devices),
             "gpus": [
                 {key: getattr(gpu, key) for key in ("index", "name", "total_bytes", "architecture")}

@@ -17,7 +17,7 @@ from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane, Stream
 from allocbench.measure.loop import Kind
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.measure.model import slab_bytes
 from allocbench.measure.program import Program, run_together
 from allocbench.measure.stream_reuse import check_reuse_across_streams

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from allocators import Traits
 from allocbench.measure import loop
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.store.run import Value
 
 REFERENCE_VERSION = 1

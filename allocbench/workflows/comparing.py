@@ -12,7 +12,7 @@ from allocbench.analysis.verdict import Comparison
 from allocbench.errors import Refusal
 from allocbench.store.history import Entry, History, on_driver
 from allocbench.workflows.evidence import weigh
-from allocbench.workflows.sharing import attempt_all
+from allocbench.workflows.parallel import attempt_all
 from allocbench.workflows.stored import skipping_damage
 
 

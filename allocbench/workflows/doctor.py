@@ -9,7 +9,7 @@ from typing import Any
 import allocators
 from allocators import Memory, Spec, SpecError, Unsupported
 from allocbench.analysis.diagnosis import diagnose
-from allocbench.measure import noise, nvml, probes, survey
+from allocbench.measure import driver_queries, noise, nvml, probes
 from allocbench.measure.exclusive import Busy
 from allocbench.measure.host import Host
 from allocbench.measure.plan import NO_DRIVER, why_not_here
@@ -69,7 +69,7 @@ def _allocators(host: Host, locked: str | None) -> dict[str, dict[str, Any]]:
             forks.prepare(spec.traits)
             to_try.append(spec)
     for spec in to_try:
-        task = partial(survey.try_allocator, spec.text, host.devices[:1])
+        task = partial(driver_queries.try_allocator, spec.text, host.devices[:1])
         outcome = forks.run(task, _PROBE_SECONDS, spec.traits)
         reasons[spec.text] = outcome.results[0] if outcome.results else outcome.failure
     return {name: _answer(reason) for name, reason in reasons.items()}

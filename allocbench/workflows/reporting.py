@@ -39,7 +39,7 @@ def build_report(results: Path, out: Path, run: str | None = None, with_site: bo
     then this raises Refusal."""
     try:
         from allocbench.report.page.index import page
-        from allocbench.workflows.gathering import gather
+        from allocbench.workflows.page_contents import gather
     except ModuleNotFoundError as error:
         raise Refusal(f"the report needs a package that is missing: {error.name}") from error
     published.check_folder(out, results, SIGNATURE)

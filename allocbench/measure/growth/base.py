@@ -13,7 +13,7 @@ from allocators.sizes import KiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.growth.schedule import Ints, Schedule, starts
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.measure.program import THREADS_PER_BLOCK, Program
 from allocbench.measure.timing import SYSTEM
 from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed

@@ -16,7 +16,7 @@ from allocbench.measure.blocks import Blocks
 from allocbench.measure.growth.base import Strategy
 from allocbench.measure.growth.schedule import CHUNK_BYTES, Ints, Schedule, starts
 from allocbench.measure.lane import PAGE_BYTES
-from allocbench.measure.memory import Meter
+from allocbench.measure.meter import Meter
 from allocbench.measure.timing import GPU_BOUND, SYSTEM
 from allocbench.measure.verify import WORD, cut
 
