@@ -38,10 +38,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from accuracy import table
-from accuracy.checks import CHECKS, MEASURES, Check
-from accuracy.readings import Failed, Pair
-from accuracy.rig import SOURCES, Rig
+from accuracy_parts import table
+from accuracy_parts.checks import CHECKS, MEASURES, Check
+from accuracy_parts.readings import Failed, Pair
+from accuracy_parts.rig import SOURCES, Rig
 
 from allocators import Spec
 from allocators.settings import positive_size, whole

@@ -7,18 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import spread
 import standin
+from accuracy_parts import checks, peers, table, tasks
+from accuracy_parts.readings import BARE, Failed, Pair, within
+
+from allocbench import traces
+from allocbench.store.run import Value
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "scripts"))
-
-import spread  # noqa: E402
-from accuracy import checks, peers, table, tasks  # noqa: E402
-from accuracy.readings import BARE, Failed, Pair, within  # noqa: E402
-
-from allocbench import traces  # noqa: E402
-from allocbench.store.run import Value  # noqa: E402
-
 H2D, D2H, BOTH = (peers.NVBANDWIDTH_TESTS[work] for work in ("h2d", "d2h", "both"))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from accuracy.readings import BARE, Failed, Measure, Pair, median_ratio
+from accuracy_parts.readings import BARE, Failed, Measure, Pair, median_ratio
 from allocbench.analysis.statistics import median_interval
 from allocbench.report.document import Table, markdown
 from allocbench.report.units import figure

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from allocbench.benchmarks import churn
 
-from accuracy import peers, tasks
-from accuracy.readings import (
+from accuracy_parts import peers, tasks
+from accuracy_parts.readings import (
     BARE,
     NO_SLOWER,
     Failed,
@@ -23,8 +23,8 @@ from accuracy.readings import (
     middle,
     within,
 )
-from accuracy.rig import DEADLINE_SECONDS, SOURCES, Rig, in_either_order, run_program
-from accuracy.tasks import figures_of
+from accuracy_parts.rig import DEADLINE_SECONDS, SOURCES, Rig, in_either_order, run_program
+from accuracy_parts.tasks import figures_of
 from allocators.sizes import GiB, format_size
 from allocbench import traces
 from allocbench.measure import worker

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accuracy.readings import Failed
-from accuracy.rig import last_words, run_program
+from accuracy_parts.readings import Failed
+from accuracy_parts.rig import last_words, run_program
 from allocators.sizes import MiB
 from allocbench.traces import Trace
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from accuracy.readings import Failed, Pair
+from accuracy_parts.readings import Failed, Pair
 from allocbench.measure import worker
 from allocbench.measure.forks import Forks, Task
 from allocbench.measure.host import Host

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from accuracy.readings import BARE, Failed, Pair, middle
+from accuracy_parts.readings import BARE, Failed, Pair, middle
 from allocators import Allocator, FreeOrder, Memory, Traits, cuda, native
 from allocators.base import require
 from allocators.sizes import KiB
