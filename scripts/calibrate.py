@@ -100,7 +100,7 @@ def report_caught(
         print(f"{title}: caught {caught.total() / tried.total():.1%} over {len(targets)} metrics")
         print(f"  {passed / tried.total():.1%} passed")
         for target in sorted(tried, key=lambda each: caught[each] / tried[each])[:3]:
-            name = " ".join(filter(None, (*run.rows[target[0]].key, target[1])))
+            name = f"{run.rows[target[0]].label} {target[1]}"
             print(f"  {caught[target] / tried[target]:.0%} for {name}")
 
 

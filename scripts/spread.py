@@ -50,7 +50,7 @@ def lines(run: Run) -> Iterator[list[str]]:
             usable = len(values) > 1 and (metric.unit == "bytes" or min(values).value > 0)
             if row.headline and metric.role is Role.HEADLINE and usable:
                 typical = figure(median(value.value for value in values), metric.unit)
-                head = [" ".join(filter(None, row.key)), name, str(len(values)), typical]
+                head = [row.label, name, str(len(values)), typical]
                 yield head + spread_cells(values, metric.unit)
 
 

@@ -44,9 +44,8 @@ def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
 def _evidence(comparison: Comparison) -> str:
     """For a fleet's table."""
     count = sum(map(len, comparison.left_out))
-    return f"{_days(comparison.old)} → {_days(comparison.new)}" + f", {count} left out" * bool(
-        count
-    )
+    days = f"{_days(comparison.old)} → {_days(comparison.new)}"
+    return f"{days}, {count} left out" if count else days
 
 
 def subject(change: Change) -> str:
@@ -129,8 +128,7 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
 def faults(runs: Sequence[Run]) -> list[str]:
     """A line for each row that makes a measuring command exit 1 whatever the verdict."""
     return [
-        f"{' '.join(filter(None, row.key))} on {run.facts.driver_label}: "
-        + ": ".join(map(str, row.outcome))
+        f"{row.label} on {run.facts.driver_label}: " + ": ".join(map(str, row.outcome))
         for run in runs
         for row in run.rows
         if row.status.is_fault

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from allocbench.report import terminal
 from allocbench.report.units import printable
@@ -19,7 +19,7 @@ class Heading:
 class Table:
     headings: list[str]
     lines: list[list[str]]
-    right: tuple[int, ...] = field(default=())
+    right: tuple[int, ...] = ()
     """The columns that hold numbers."""
 
 
@@ -41,11 +41,7 @@ def show(document: Document) -> None:
                 terminal.say()
             terminal.say(part.text, part.style)
         elif isinstance(part, Table):
-            left = set(range(len(part.headings))) - set(part.right)
-            made = terminal.table(part.headings, left)
-            for line in part.lines:
-                terminal.add_row(made, line)
-            terminal.console().print(made)
+            terminal.print_table(part.headings, part.lines, part.right)
         elif isinstance(part, Code):
             for text in ("", *part.text.splitlines(), ""):
                 terminal.say(text)

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from allocators import Memory
 from allocbench.analysis.ranking import BASELINE, Ranking, Standing, rankings
-from allocbench.analysis.statistics import median_interval
+from allocbench.analysis.statistics import Estimate, median_interval
 from allocbench.report import document, units
 from allocbench.report.terminal import say
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
@@ -44,6 +44,15 @@ def print_run(run: Run, everything: bool = False) -> None:
         say(f"Memory: {run.environment.get('memory_source')}.", "dim")
     if hidden:
         say(f"{hidden} more cases: allocbench show {facts.id[:8]} --all", "dim")
+
+
+def estimate(row: Row, metric: str) -> Estimate | None:
+    values = row.values().get(metric)
+    return median_interval([value.value for value in values]) if values else None
+
+
+def on_host(row: Row) -> bool:
+    return Memory(row.memory or "device").on_host
 
 
 def common_params(run: Run, suite: str) -> Params:
@@ -95,21 +104,14 @@ def _case(info: SuiteInfo, ranking: Ranking, group: list[Ranking], common: Param
 
 
 def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing) -> list[str]:
-    row = standing.row
-    estimates = {
-        name: median_interval([value.value for value in values])
-        for name, values in row.values().items()
-    }
+    row, ranked = standing.row, estimate(standing.row, metric)
+    assert ranked is not None
 
     def cell(name: str) -> str:
-        if name not in estimates:
+        if not (found := estimate(row, name)):
             return ""
-        text = units.figure(estimates[name].value, info.metrics[name].unit, name)
-        return (
-            f"{text} host"
-            if name == "peak_bytes" and Memory(row.memory or "device").on_host
-            else text
-        )
+        text = units.figure(found.value, info.metrics[name].unit, name)
+        return f"{text} host" if name == "peak_bytes" and on_host(row) else text
 
     notes = [standing.gap, "via Python" if row.notes.get("call_path") == "python" else ""]
     notes += [str(row.notes.get(key, "")) for key in ("remark", "memory")]
@@ -117,7 +119,7 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
         str(standing.place),
         contender(row, info),
         cell(metric),
-        units.interval(*estimates[metric], info.metrics[metric].unit),
+        units.interval(*ranked, info.metrics[metric].unit),
         f"{units.digits(standing.ratio)}×" if standing.ratio else "",
         *map(cell, columns),
         ", ".join(filter(None, notes)),

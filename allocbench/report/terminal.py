@@ -1,7 +1,6 @@
 """The console, and tables in which every cell is plain text."""
 
 import sys
-from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
@@ -28,14 +27,12 @@ def tell(message: object) -> None:
     say(message, stderr=True)
 
 
-def table(headings: Iterable[str], left: Iterable[int]) -> Table:
-    """Columns are set right, apart from those whose index is in `left`."""
-    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+def print_table(headings: list[str], lines: list[list[str]], right: tuple[int, ...]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
-        justify = "left" if index in left else "right"
-        made.add_column(Text(printable(heading)), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    return made
-
-
-def add_row(target: Table, cells: Iterable[object], style: str = "") -> None:
-    target.add_row(*(Text(printable(cell)) for cell in cells), style=style)
+        table.add_column(
+            Text(printable(heading)), justify="right" if index in right else "left", overflow="fold"
+        )
+    for line in lines:
+        table.add_row(*(Text(printable(cell)) for cell in line))
+    console().print(table)

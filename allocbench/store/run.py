@@ -116,6 +116,10 @@ class Row:
         return self.suite, self.allocator, self.case
 
     @property
+    def label(self) -> str:
+        return " ".join(filter(None, self.key))
+
+    @property
     def outcome(self) -> tuple[Status, str | None]:
         """The worst that happened in any process, and why."""
         if not self.samples:

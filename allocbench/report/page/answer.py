@@ -8,9 +8,9 @@ from dataclasses import replace
 from allocbench.analysis.ranking import BASELINE, Gap, Ranking, Standing, rank, usual_reference
 from allocbench.report import units
 from allocbench.report.page.blocks import Pick, Picks
-from allocbench.report.page.findings import Findings, estimate, on_host
+from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
-from allocbench.report.run_tables import contender
+from allocbench.report.run_tables import contender, estimate, on_host
 from allocbench.store.run import Role, Status
 
 CASES_A_SUITE = 2

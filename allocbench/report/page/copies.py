@@ -10,8 +10,9 @@ from allocbench.report import units
 from allocbench.report.document import Table
 from allocbench.report.page import plots
 from allocbench.report.page.blocks import Chart
-from allocbench.report.page.findings import Findings, estimate, marked, run_marks
+from allocbench.report.page.findings import Findings, marked, run_marks
 from allocbench.report.page.palette import Palette
+from allocbench.report.run_tables import estimate
 from allocbench.store.run import SAME_DEVICE, Row
 
 _DIRECTIONS = {

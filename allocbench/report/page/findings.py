@@ -7,7 +7,6 @@ from functools import cached_property
 
 from allocators import Memory
 from allocbench.analysis.ranking import Ranking, rankings
-from allocbench.analysis.statistics import Estimate, median_interval
 from allocbench.report.run_tables import common_params
 from allocbench.store.run import SAME_DEVICE, Facts, Params, Row, Run, Status, SuiteInfo, case_label
 
@@ -30,15 +29,6 @@ def row_marks(row: Row) -> list[str]:
 
 def marked(text: str, marks: list[str]) -> str:
     return f"{text} [{', '.join(marks)}]".strip() if marks else text
-
-
-def estimate(row: Row, metric: str) -> Estimate | None:
-    values = row.values().get(metric)
-    return median_interval([value.value for value in values]) if values else None
-
-
-def on_host(row: Row) -> bool:
-    return Memory(row.memory or "device").on_host
 
 
 @dataclass

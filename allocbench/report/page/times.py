@@ -11,9 +11,9 @@ from allocbench.report import units
 from allocbench.report.document import Table
 from allocbench.report.page import plots
 from allocbench.report.page.blocks import Chart
-from allocbench.report.page.findings import Findings, estimate, on_host
+from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
-from allocbench.report.run_tables import contender
+from allocbench.report.run_tables import contender, estimate, on_host
 from allocbench.store.run import Role, Row, Status
 
 MOST_RANKINGS = 6
