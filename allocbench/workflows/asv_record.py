@@ -17,7 +17,7 @@ from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
 from allocbench.store.files import write_whole, writing
 from allocbench.store.run import Run, Status
-from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, catalogue
+from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, benchmark_name, catalogue
 
 CONFIGURATION: dict[str, Any] = {
     "version": 1,
@@ -100,12 +100,11 @@ def _selection(run: Run) -> list[str]:
     chosen: dict[str, list[str]] = {}
     for row in run.rows:
         case = row.case or DEFAULT_CASE
-        if row.status is not Status.SKIPPED and case in catalogues.get(row.suite, {}).get(
-            row.allocator, ()
-        ):
+        known = catalogues.get(row.suite, {}).get(row.allocator, ())
+        if row.status is not Status.SKIPPED and case in known:
             suite = suites()[row.suite]
             for metric in row.values() or suite.metrics:
                 if hasattr(suite, f"track_{metric}"):
-                    name = f"{row.suite}.{type(suite).__name__}.track_{metric}"
+                    name = benchmark_name(suite, metric)
                     chosen.setdefault(name, []).append(re.escape(f"({row.allocator!r}, {case!r})"))
     return [f"^{re.escape(name)}(?:{'|'.join(values)})$" for name, values in chosen.items()]

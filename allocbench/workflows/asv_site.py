@@ -29,7 +29,7 @@ from allocbench.store.levels import Level, levels
 from allocbench.store.run import Facts, Run, Status
 from allocbench.workflows.asv_record import call_asv
 from allocbench.workflows.stored import summaries
-from allocbench.workflows.tracking import DEFAULT_CASE, catalogue
+from allocbench.workflows.tracking import DEFAULT_CASE, benchmark_name, catalogue
 
 MOST_RUNS = 200
 _NORMAL_99 = 2.576
@@ -114,7 +114,7 @@ def _plain_facts(facts: Facts) -> Facts:
 def _benchmark(suite: str, metric: str, axes: list[list[str]]) -> dict[str, Any]:
     kind = suites()[suite]
     return {
-        "name": f"{suite}.{type(kind).__name__}.track_{metric}",
+        "name": benchmark_name(kind, metric),
         "pretty_name": f"{suite}: {metric}",
         "code": kind.info.question,
         "type": "track",

@@ -41,6 +41,10 @@ def catalogue(suite: Suite) -> dict[str, list[str]]:
     return found
 
 
+def benchmark_name(suite: Suite, metric: str) -> str:
+    return f"{suite.name}.{type(suite).__name__}.track_{metric}"
+
+
 def tracked(kind: S) -> S:
     suite = kind()
     known = catalogue(suite)
