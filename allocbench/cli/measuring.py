@@ -48,9 +48,9 @@ def run(
     resume: options.Resume = False,
     host: options.HostName = None,
     allow_busy: options.AllowBusy = False,
-    margin: options.Margin = "5%",
-    limit: options.Limit = "20%",
-    system_limit: options.SystemLimit = "50%",
+    margin: options.Margin = options.DEFAULT_MARGIN,
+    limit: options.Limit = options.DEFAULT_LIMIT,
+    system_limit: options.SystemLimit = options.DEFAULT_SYSTEM_LIMIT,
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Measure, record through asv, and print each suite's ranking.

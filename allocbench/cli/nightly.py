@@ -83,9 +83,9 @@ def nightly(
     resume: options.Resume = False,
     host: options.HostName = None,
     allow_busy: options.AllowBusy = False,
-    margin: options.Margin = "5%",
-    limit: options.Limit = "20%",
-    system_limit: options.SystemLimit = "50%",
+    margin: options.Margin = options.DEFAULT_MARGIN,
+    limit: options.Limit = options.DEFAULT_LIMIT,
+    system_limit: options.SystemLimit = options.DEFAULT_SYSTEM_LIMIT,
     results: options.Results = DEFAULT_RESULTS,
     wait: Wait = "30m",
     textfile: Textfile = None,
@@ -115,7 +115,7 @@ def nightly(
 
     request = parse_request(context, "standard")
     rule = options.parse_rule(margin, limit, system_limit)
-    seconds = options.parse_duration(wait, "--wait")
+    wait_seconds = options.parse_duration(wait, "--wait")
 
     def end(code: int) -> typer.Exit:
         if not (no_report or fleet_tag):  # a fleet's report is built once, by the submitter
@@ -123,10 +123,17 @@ def nightly(
         return typer.Exit(code)
 
     if nodes:
-        raise end(_on_slurm(context, request, seconds, results, textfile))
+        raise end(_on_slurm(context, request, wait_seconds, results, textfile))
     if misplaced := sorted(_given(context).keys() & _FOR_SLURM):
         raise Refusal(f"{misplaced[0]} goes with --slurm")
-    occasion = Occasion(results, host or default_host_name(), allow_busy, seconds, True, resume)
+    occasion = Occasion(
+        results,
+        host or default_host_name(),
+        allow_busy,
+        wait_seconds,
+        needs_gpu=True,
+        resume=resume,
+    )
     night, summary = one_night(request, occasion, rule, textfile, fleet_tag)
     document.show(summary)
     if keep_days is not None:
@@ -159,7 +166,11 @@ def _given(context: typer.Context) -> dict[str, list[str]]:
 
 
 def _on_slurm(
-    context: typer.Context, request: Request, wait: float, results: Path, textfile: Path | None
+    context: typer.Context,
+    request: Request,
+    wait_seconds: float,
+    results: Path,
+    textfile: Path | None,
 ) -> int:
     from allocbench.report import document
     from allocbench.store.nights import worst_exit
@@ -171,7 +182,7 @@ def _on_slurm(
         raise Refusal("--host can't be given with --slurm, which names each host after its node")
     replace(request, workload=None).check()  # the file may be on the nodes only
     if values["time_limit"] is None:
-        limit = time_limit_seconds(request, wait)
+        limit = time_limit_seconds(request, wait_seconds)
     else:
         limit = options.parse_duration(values["time_limit"], "--time-limit")
     terms = Terms(

@@ -1,4 +1,4 @@
-"""Exit codes, and the options that several commands share."""
+"""The options that several commands share, and their parsers."""
 
 import json
 import re
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from allocbench.analysis.changes import Rule
 
 DEFAULT_RESULTS = Path("results")
+DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = "5%", "20%", "50%"
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -45,9 +45,9 @@ def compare(
     hosts: Annotated[
         str | None, Option("--hosts", metavar="GLOB", help="The part of the fleet to compare.")
     ] = None,
-    margin: options.Margin = "5%",
-    limit: options.Limit = "20%",
-    system_limit: options.SystemLimit = "50%",
+    margin: options.Margin = options.DEFAULT_MARGIN,
+    limit: options.Limit = options.DEFAULT_LIMIT,
+    system_limit: options.SystemLimit = options.DEFAULT_SYSTEM_LIMIT,
     json: options.Json = False,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     everything: Annotated[bool, Option("--all", help="List every metric.")] = False,
