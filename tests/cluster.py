@@ -10,7 +10,8 @@ import shlex
 import shutil
 import socket
 import subprocess
-import time
+
+from commands import wait_for
 
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 CLIENTS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo")
@@ -52,13 +53,6 @@ def why_not():
     if os.geteuid() or subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode:
         return "needs root, and the right to make a network namespace"
     return None
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.1)
 
 
 class Cluster:

@@ -4,7 +4,8 @@ import time
 from dataclasses import replace
 
 import pytest
-from cluster import Cluster, wait_for, why_not
+from cluster import Cluster, why_not
+from commands import wait_for
 
 from allocbench.errors import Refusal
 from allocbench.measure.request import Request

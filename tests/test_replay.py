@@ -84,7 +84,7 @@ def test_memory_that_runs_out_on_a_repeat_names_the_pass(cli, caches):
     assert "event 1 of 2 in pass 3" in row["reason"]
 
 
-def test_devices_streams_and_threads_are_kept(cli, caches):
+def test_devices_streams_and_threads_are_kept(cli):
     calls = [(False, 1, 2 * MiB, 0, 0, 0), (False, 1, 4 * MiB, 1, 0, 0), (False, 2, KiB, 0, 1, 1)]
     calls += [(True, 1, 2 * MiB, 0, 1, 1), (True, 1, 4 * MiB, 1, 0, 1)]
     options = ["-sreplay:limit_bytes=4MiB", "-acuda-malloc", *trace_file(cli, calls)]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import wait_for
+from commands import wait_for
 
 from allocators import cuda
 from allocators.sizes import GiB, MiB

@@ -1,0 +1,82 @@
+"""The command line as the tests use it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import standin
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+class Cli:
+    """Runs `allocbench` as a user would, in an empty folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.results = folder / "results"
+        self.env = os.environ | {"ALLOCBENCH_LOCK_DIR": str(folder)}
+
+    def start(self, *arguments, **variables):
+        return subprocess.Popen(
+            [sys.executable, "-m", "allocbench", *map(str, arguments)],
+            cwd=self.folder,
+            env=self.env | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *arguments, expect=0, **variables):
+        process = self.start(*arguments, **variables)
+        stdout, stderr = process.communicate(timeout=400)
+        assert process.returncode == expect, stdout + stderr
+        assert "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def refusal(self, *arguments, **variables):
+        """The one line of a command that exits 2."""
+        done = self(*arguments, expect=2, **variables)
+        assert done.stdout == "", done.stdout
+        (line,) = done.stderr.splitlines()
+        return line
+
+    def driver(self, name="driver", version=standin.VERSION, **config):
+        """The options that choose a stand-in with these settings, beside the stand-in NVML."""
+        self.env["LD_LIBRARY_PATH"] = str(standin.build_nvml())
+        return ["--driver", str(standin.install(self.folder / name, version, **config))]
+
+    def measure(self, *arguments, **options):
+        """The `results` of a run of one round."""
+        from allocbench.report.export import as_json
+        from allocbench.store.history import History
+
+        self("run", "--rounds", 1, *arguments, **options)
+        return as_json(History(self.results).find(None).load())["results"]
+
+    def model(self, sizes, name="model.safetensors"):
+        """A safetensors file of tensors with these sizes, over a sparse body."""
+        header, end = {}, 0
+        for index, size in enumerate(sizes):
+            header[f"t{index}"] = {
+                "dtype": "U8",
+                "shape": [size],
+                "data_offsets": [end, end + size],
+            }
+            end += size
+        text = json.dumps(header).encode()
+        path = self.folder / name
+        with path.open("wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.truncate(8 + len(text) + end)
+        return path
