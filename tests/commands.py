@@ -8,6 +8,10 @@ import time
 
 import standin
 
+from allocators.sizes import MiB
+
+SIZES = [3, 1000, 4096, 70_001, 3 * MiB]
+
 
 def wait_for(condition):
     deadline = time.monotonic() + 60
@@ -80,3 +84,19 @@ class Cli:
             file.write(len(text).to_bytes(8, "little") + text)
             file.truncate(8 + len(text) + end)
         return path
+
+
+def hot_load(cli, *allocators, sizes=SIZES):
+    return ["-s", "hot_load", "--workload", cli.model(sizes), *(f"-a{name}" for name in allocators)]
+
+
+def statuses(results):
+    return {result["allocator"]: result["status"] for result in results}
+
+
+def value(result, metric):
+    return result["metrics"][metric]["value"]
+
+
+def samples_on_disk(cli):
+    return sum(path.read_bytes().count(b'"samples"') for path in cli.results.glob("*/*.jsonl"))

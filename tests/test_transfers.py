@@ -1,0 +1,36 @@
+import pytest
+from commands import value
+
+from allocators.sizes import GiB
+
+
+def test_transfers_cover_every_kind_of_memory(cli, any_driver):
+    results = cli.measure(
+        *any_driver,
+        "-s",
+        "transfers:max_bytes=3MiB",
+        "--with",
+        "host-caching:upstream=pinned",
+        "--with",
+        "async-pool",
+    )
+    assert {result["status"] for result in results} == {"ok"}
+    works = {(result["allocator"], result["params"]["work"]) for result in results}
+    assert works >= {
+        ("pageable", "both"),
+        ("registered", "pin"),
+        ("zero-copy", "reuse"),
+        ("cuda-malloc", "d2d"),
+    }
+    copy = next(result for result in results if result["params"]["work"] == "h2d")
+    assert value(copy, "seconds_per_gib") == pytest.approx(
+        value(copy, "latency") * GiB / 4096, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", ["h2d", "d2h", "d2d"])
+def test_a_copy_that_writes_nothing_is_wrong_data(cli, kind):
+    allocator = "cuda-malloc" if kind == "d2d" else "pinned"
+    options = ["-s", "transfers:max_bytes=4KiB", "-a", allocator]
+    results = cli.measure(*cli.driver(drop_copies=kind), *options, expect=1)
+    assert {(result["status"], len(result["metrics"])) for result in results} == {("wrong-data", 0)}
