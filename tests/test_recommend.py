@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from conftest import Cli
+from commands import Cli
 
 from allocators.sizes import MiB
 from allocbench.analysis.choosing import Goal, Trial, beats, in_order, is_unresolved, trials
