@@ -25,7 +25,7 @@ _LAZY_IMPORTS = ("numpy.ctypeslib", "numpy.ma", "numpy.random")
 """Each worker would spend a tenth of a second on these."""
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
@@ -48,7 +48,7 @@ def _work(
 ) -> NoReturn:
     code = 1
     try:
-        _die_with(parent)
+        die_with(parent)
         os.dup2(log, 1)
         os.dup2(log, 2)
         for result in task():
@@ -88,7 +88,7 @@ def _supervise(task: Callable[[], Iterable[Any]], seconds: float, harness: Conne
 
 
 def main(descriptor: str, harness_pid: str, library: str, *modules: str) -> None:
-    _die_with(int(harness_pid))
+    die_with(int(harness_pid))
     _preload(library, list(modules))
     harness = Connection(int(descriptor))
     with suppress(EOFError, ConnectionError):

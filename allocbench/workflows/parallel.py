@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from typing import Any, TypeVar
+
+from allocbench.measure.parent import die_with
 
 T = TypeVar("T")
 
@@ -18,21 +21,24 @@ _work: list[Callable[[str], Any]] = []
 
 
 def attempt_all(work: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
-    """The results that forked processes could give. A name is missing if its work raised, or if
-    forking would not pay: the caller then does that work itself, and sees any error."""
+    """The results that forked processes could give. A name is missing if its work raised or was
+    killed, or if forking would not pay: the caller then does it, and sees any error."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    found: dict[str, T] = {}
     if cores > 1 and len(names) >= _FEWEST_NAMES:
-        count = min(cores, len(names), _MOST_PROCESSES)
+        count, context = min(cores, len(names), _MOST_PROCESSES), get_context("fork")
         with (
-            suppress(OSError),
-            multiprocessing.get_context("fork").Pool(count, _start, [work]) as pool,
+            suppress(OSError, BrokenProcessPool),
+            ProcessPoolExecutor(count, context, _start, (work, os.getpid())) as pool,
         ):
-            return {name: done for part in pool.map(_attempt, names, 1) for name, done in part}
-    return {}
+            for part in pool.map(_attempt, names):
+                found.update(part)
+    return found
 
 
-def _start(work: Callable[[str], Any]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the pool
+def _start(work: Callable[[str], Any], parent: int) -> None:
+    die_with(parent)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C prints no traceback here
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _work.append(work)
 
