@@ -16,7 +16,7 @@ from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.nights import Night
 from allocbench.store.run import Status
-from allocbench.workflows import running, slurm
+from allocbench.workflows import running, slurm, upkeep
 from allocbench.workflows.fleet import Fleet
 from allocbench.workflows.measuring import Occasion
 from allocbench.workflows.nightly import nightly
@@ -67,6 +67,32 @@ def test_a_loss_never_becomes_the_norm(night, lossy):
     assert [night(lossy()).outcome for _ in range(4)] == ["inconclusive"] * 4
     assert len(night.baseline) == 1
     assert (night().outcome, len(night.baseline)) == ("pass", 2)
+
+
+def test_a_row_that_a_full_baseline_lacks_is_not_passed(night):
+    for _ in range(baselines.SIZE):
+        night(make_run(allocators=["cuda-malloc"]))
+    wider = night()
+    assert (wider.outcome, wider.exit_code) == ("inconclusive", 3)
+    assert f"hot_load pool. `allocbench accept {wider.run[:8]}`" in wider.summary
+    upkeep.accept(History(night.results).find(wider.run))
+    assert night().outcome == "pass"
+
+
+def test_accepting_a_host_takes_its_own_driver_and_not_the_one_on_trial(night):
+    store(night.results, own := make_run(group="night"))
+    store(night.results, trial := make_run(group="night", driver="590.1", user_mode_only=True))
+    history = History(night.results)
+    assert upkeep.named_for_baseline(history, "alpha").facts == own.facts
+    assert upkeep.named_for_baseline(history, "alpha@590").facts == trial.facts
+
+
+def test_an_earlier_baselines_first_run_starts_afresh(night):
+    first, _, _, upgraded = [night(), night(), night(), night(make_run(driver="590.1"))]
+    for accepted in (upgraded, first):
+        upkeep.accept(History(night.results).find(accepted.run))
+    later = night()
+    assert [entry.facts.id for entry in night.baseline] == [first.run, later.run]
 
 
 def test_the_quick_profile_never_joins_whatever_its_rounds(night):

@@ -47,7 +47,7 @@ def printable(text: object) -> str:
 
 
 def describe(facts: Facts) -> str:
-    hardware = f"{facts.gpu}, driver {facts.driver}" if facts.gpu else "no GPU"
+    hardware = f"{facts.gpu}, driver {facts.driver_label}" if facts.gpu else "no GPU"
     when = facts.started[:16].replace("T", " ")
     return f"run {facts.id[:8]} on {facts.host} ({hardware}), {when} UTC"
 

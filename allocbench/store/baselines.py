@@ -33,10 +33,10 @@ def current(history: History, host: str) -> list[Entry]:
     if not markers:
         return []
     latest = max(starts or markers, key=lambda path: markers[path][1])
-    members = sorted(
-        (path for path in markers if markers[path][0] == markers[latest][0] and path in entries),
-        key=lambda path: markers[path][1],
-    )
+    first, since = markers[latest] if starts else (markers[latest][0], "")
+    # Earlier markers are from a baseline that the same run started before.
+    joined = [path for path, (its, marked) in markers.items() if its == first and marked >= since]
+    members = sorted(entries.keys() & joined, key=lambda path: (path != latest, markers[path][1]))
     if not members:  # starting afresh would let a regression become the norm
         raise Refusal(f"the run beside {latest} is missing or damaged; `accept` another")
     return [entries[path] for path in members]

@@ -20,6 +20,7 @@ from allocbench.store import baselines
 from allocbench.store.files import check_host_name, rehearse_write, write_whole
 from allocbench.store.history import Entry
 from allocbench.store.nights import FIRST_NIGHT, Night
+from allocbench.store.run import Run
 from allocbench.workflows import running
 from allocbench.workflows.evidence import load_side
 from allocbench.workflows.measuring import Occasion
@@ -93,6 +94,7 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
         )
     else:
         standing = f"The baseline stays; `allocbench accept {run.facts.id[:8]}` would move it here."
+        _point_to_accept(finished.comparisons[0], run)
 
     faults = comparisons.faults(finished.runs)
     verdict = worst(each.verdict for each in finished.comparisons)
@@ -112,6 +114,23 @@ def _conclude(finished: Finished, baseline: list[Entry]) -> tuple[Night, Documen
     document += units.caveats(facts)
     document += comparisons.verdicts(finished.comparisons, finished.runs)
     return night, document + run_tables.missing(run)
+
+
+def _point_to_accept(comparison: Comparison, run: Run) -> None:
+    """A night that stays out of the baseline must not pass on rows that nothing is watching."""
+    accept = f"`allocbench accept {run.facts.id[:8]}`"
+    unwatched = [row for row in comparison.unpaired if any(row is each for each in run.rows)]
+    if unwatched and comparison.verdict is not Verdict.FAIL:
+        comparison.verdict = Verdict.INCONCLUSIVE
+        comparison.open_points.append(
+            f"Rows that the baseline lacks: {len(unwatched)}, such as {unwatched[0].label}. "
+            f"{accept} starts a baseline with them."
+        )
+    elif comparison.verdict is Verdict.INCONCLUSIVE:
+        comparison.open_points.append(
+            f"Against a baseline, more --rounds narrow a bound, and {accept} settles a change of "
+            "hardware or libraries, or a damaged baseline."
+        )
 
 
 def _joins(comparison: Comparison, baseline: list[Entry]) -> bool:

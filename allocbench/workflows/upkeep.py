@@ -11,6 +11,14 @@ from allocbench.store.history import Entry, History
 from allocbench.store.run import Status
 
 
+def named_for_baseline(history: History, name: str) -> Entry:
+    """A night compares its first driver with the baseline, and the others are only on trial."""
+    entry = history.find(name)
+    if name != entry.facts.host:
+        return entry
+    return next(each for each in history.of_host(name) if each.facts.group == entry.facts.group)
+
+
 def accept(entry: Entry) -> None:
     facts = entry.facts
     problems = {
