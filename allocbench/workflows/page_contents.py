@@ -47,7 +47,7 @@ def gather(history: History, name: str | None = None) -> Contents:
         notices.append(
             f"Sounder runs are shown in place of the latest, "
             f"{marked(units.describe(lead.facts), run_marks(lead.facts))}. "
-            f"To see it: `allocbench report --run {lead.facts.id[:8]}`"
+            f"To see it, add `--run {lead.facts.id[:8]}`."
         )
     return Contents(
         lead.facts,
