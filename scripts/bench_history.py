@@ -23,7 +23,7 @@ DRIVERS = ("570.1", "575.1", "580.1", "590.1")
 
 
 def fill(source: Path, folder: Path) -> None:
-    facts = read_run(source).facts
+    facts, scope = (run := read_run(source)).facts, run.scope
     body, summary = (
         path.read_bytes().partition(b"\n")[2]
         for path in (source, source.with_suffix(SUMMARY_SUFFIX))
@@ -40,7 +40,7 @@ def fill(source: Path, folder: Path) -> None:
             head = format.encode_facts(made_up)
             path = folder / host / f"{started:%Y%m%dT%H%M%S}-{run_id[:8]}{RUN_SUFFIX}"
             size = path.write_bytes(format.to_line(head) + body)
-            head["summarises_bytes"] = size
+            head |= {"summarises_bytes": size, "scope": scope}
             path.with_suffix(SUMMARY_SUFFIX).write_bytes(format.to_line(head) + summary)
 
 

@@ -1,20 +1,25 @@
 """Which stored runs a verdict on HOST@DRIVER or on a fleet rests on."""
 
+import os
+import signal
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
 from made_up import make_run, store
 
 from allocbench.analysis.changes import Design, Rule
-from allocbench.analysis.verdict import Verdict
+from allocbench.analysis.verdict import Verdict, of_fleet
 from allocbench.errors import Refusal
 from allocbench.report import comparisons
 from allocbench.report.document import markdown
 from allocbench.report.page.findings import run_marks
 from allocbench.store.history import History
+from allocbench.store.nights import Night
 from allocbench.store.run import Status
 from allocbench.workflows.comparing import compare_fleet, compare_named
+from allocbench.workflows.parallel import attempt_all
 
 SLOW = {("pool", "warm_load"): 10}
 WRONG = {"pool": (Status.WRONG_DATA, [0])}
@@ -124,3 +129,100 @@ def test_a_damaged_file_costs_only_its_own_host(cli):
     assert cli.json("show")["run"]["driver"] == "570.1"
     with pytest.raises(Refusal, match="is damaged"):
         compare_named(History(cli.results), "slow", damaged[0].stem[-8:], Rule())
+
+
+NARROW = {"allocators": ["cuda-malloc"]}
+CRASHES = {"pool": (Status.CRASHED, [0, 1])}
+
+
+@pytest.mark.parametrize("later", [pair, partial(nights, driver="580.1")])
+def test_a_failure_stands_until_its_own_row_is_measured_again(tmp_path, later):
+    nights(tmp_path, 30, driver="570.1")
+    pair(tmp_path, 20, SLOW)
+    for days_ago in range(16, 10, -1):
+        later(tmp_path, days_ago, **NARROW)
+    comparison = judged(tmp_path)
+    assert comparison.verdict is Verdict.FAIL
+    assert "No later run has cleared this" in comparison.open_points[-1]
+    pair(tmp_path, 5)
+    later(tmp_path, 2, **NARROW)
+    assert judged(tmp_path).verdict is Verdict.PASS
+
+
+def test_narrower_nights_do_not_push_a_failed_one_out(tmp_path):
+    nights(tmp_path, 22, 21, 20, driver="570.1")
+    nights(tmp_path, 10, failures=CRASHES)
+    nights(tmp_path, 5, 4, 3, 2, 1, **NARROW)
+    assert judged(tmp_path).verdict is Verdict.FAIL
+
+
+def test_a_later_run_of_another_profile_counts(tmp_path):
+    nights(tmp_path, 22, 21, driver="570.1")
+    nights(tmp_path, 10, 9)
+    nights(tmp_path, 5, profile="quick", failures=CRASHES)
+    assert judged(tmp_path).verdict is Verdict.FAIL
+
+
+def test_the_same_small_slowdown_does_not_overturn_its_own_failure(tmp_path):
+    slower = {("pool", "warm_load"): 1.09}
+    nights(tmp_path, 20, driver="570.1", noise=0.005)
+    pair(tmp_path, 10, slower, noise=0.005)
+    nights(tmp_path, 5, factors=slower, noise=0.005)
+    comparison = judged(tmp_path)
+    assert (comparison.verdict, comparison.design) == (Verdict.FAIL, Design.INTERLEAVED)
+
+
+def test_a_failed_trial_stands_once_the_driver_is_installed(tmp_path):
+    store(tmp_path, make_run(driver="570.1", group="trial", days_ago=20))
+    store(tmp_path, make_run(factors=SLOW, group="trial", days_ago=20, user_mode_only=True))
+    nights(tmp_path, 9)
+    assert judged(tmp_path).verdict is Verdict.FAIL
+    nights(tmp_path, 8, 7)
+    assert judged(tmp_path).verdict is Verdict.PASS
+
+
+def test_a_quick_run_on_the_installed_driver_does_not_displace_a_pair(tmp_path):
+    pair(tmp_path, 9, user_mode_only=True)
+    nights(tmp_path, 1, driver="570.1", profile="quick", rounds=3)
+    assert judged(tmp_path).design is Design.INTERLEAVED
+
+
+@pytest.mark.parametrize(("slow_hosts", "verdict"), [(1, "inconclusive"), (10, "fail")])
+def test_a_host_that_fails_alone_never_passes_in_a_fleet(tmp_path, slow_hosts, verdict):
+    for number in range(10):
+        same = {"host": f"g{number}", "noise": 0}
+        factors = {("pool", "warm_load"): 1.085 if number < slow_hosts else 1}
+        nights(tmp_path, 15, 14, 13, 12, 11, driver="570.1", **same)
+        nights(tmp_path, 5, 4, 3, 2, 1, factors=factors, **same)
+    history = History(tmp_path)
+    assert compare_named(history, "g0@570", "g0@580", Rule()).verdict == "fail"
+    assert of_fleet(*compare_fleet(history, "570", "580", "*", Rule())) == verdict
+
+
+def test_a_host_that_is_missing_for_a_bad_reason_keeps_a_fleet_from_passing(cli):
+    pair(cli.results, 3, host="well")
+    nights(cli.results, 3, host="waiting", driver="570.1")
+    assert cli.json("compare", "570", "580")["not_compared"] == {"waiting": "it has no run on 580"}
+    Night.not_run("waiting", "cuInit failed").save(cli.results)
+    assert "cuInit" in cli.json("compare", "570", "580", expect=3)["not_compared"]["waiting"]
+    damage(pair(cli.results, 3, SLOW, host="worn")[1])
+    assert cli.json("compare", "570", "580", "--hosts", "w[eo]*", expect=3)["verdict"] != "pass"
+
+
+def test_the_recorded_runs_do_not_answer_for_the_users_fleet(tmp_path):
+    pair(tmp_path, 3, host="reference-h200")
+    nights(tmp_path, 2, driver="570.1")
+    with pytest.raises(Refusal, match="no host matching"):
+        compare_fleet(History(tmp_path), "570", "580", "*", Rule())
+    assert len(compare_fleet(History(tmp_path), "570", "580", "ref*", Rule())[0]) == 1
+
+
+def test_work_whose_process_is_killed_is_left_to_the_caller():
+    parent = os.getpid()
+
+    def work(name):
+        if name == "c" and os.getpid() != parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return name.upper()
+
+    assert attempt_all(work, "abcd").items() <= {"a": "A", "b": "B", "d": "D"}.items()

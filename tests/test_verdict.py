@@ -109,7 +109,9 @@ def test_what_works_on_neither_side_is_no_change():
     assert interleaved(failures={"pool": (Status.SKIPPED, range(8))}).verdict is Verdict.PASS
 
 
-@pytest.mark.parametrize(("result", "verdict"), [("no", Verdict.FAIL), ("n/a", Verdict.PASS)])
+@pytest.mark.parametrize(
+    ("result", "verdict"), [("no", Verdict.FAIL), ("n/a", Verdict.INCONCLUSIVE)]
+)
 def test_a_probe_that_gets_worse_fails(result, verdict):
     before, after = ({"pools": {"result": each, "detail": ""}} for each in ("yes", result))
     assert interleaved({"probes": after}, probes=before).verdict is verdict

@@ -7,9 +7,6 @@ from collections.abc import Iterator, Sequence
 from allocbench.analysis.findings import Change, Finding
 from allocbench.store.run import Row, Run, Sample, Status, worst_failure
 
-_NOT_STARTED = "not started"
-"""How a probe's `n/a` begins if its process died before it could pose the question."""
-
 
 class _Tries:
     """One side's tries at one thing, oldest first."""
@@ -98,11 +95,13 @@ def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change
 def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
     for name in dict.fromkeys(name for run in new for name in run.probes):
         before, after = (_answers(name, side) for side in (old, new))
-        details = (run.probes.get(name, {}).get("detail", "") for run in new)
+        unasked = [
+            run.probes[name] for run in new if run.probes.get(name, {}).get("result") == "n/a"
+        ]
         if after.failures and (finding := _loss(before, after)):
             yield Change("probe", name, {}, finding, after.reason)
-        elif before.worked and (died := [x for x in details if x.startswith(_NOT_STARTED)]):
-            yield Change("probe", name, {}, Finding.MISSING, died[-1])
+        elif before.worked and unasked:  # as when a driver has lost peer access
+            yield Change("probe", name, {}, Finding.MISSING, unasked[-1].get("detail"))
         elif before.failures and after.worked and not (before.worked or after.failures):
             yield Change("probe", name, {}, Finding.MENDED)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+
+from scipy.special import bdtrc
 
 from allocbench.analysis.changes import Changes, Design, Rule
 from allocbench.analysis.differences import Difference, alike, differences
@@ -86,14 +88,19 @@ def compare(
     result = Comparison(
         *facts, design, rule, elsewhere + changes.found, differing, changes.unpaired
     )
+    wrong = elsewhere or any(run.has_wrong_data for run in new)  # nothing excuses it
     if voiding := _voiding(result):
-        wrong = elsewhere or any(run.has_wrong_data for run in new)  # nothing excuses it
         result.verdict = Verdict.FAIL if wrong else Verdict.INCONCLUSIVE
         result.open_points = voiding
     elif any(change.finding.fails for change in result.changes):
         result.verdict = Verdict.FAIL
     elif unsettled := _unsettled(result):
         result.verdict, result.open_points = Verdict.INCONCLUSIVE, unsettled
+    if elsewhere:
+        result.open_points.append(
+            "Wrong data fails a driver for as long as its run is stored: if it had another cause, "
+            "move that run's files out of the results."
+        )
     return result
 
 
@@ -138,6 +145,20 @@ def _unsettled(comparison: Comparison) -> list[str]:
     if not comparison.ruled_out():
         points.append("The sides share no headline time: run the same suites and workload on both.")
     return points
+
+
+class Unaccounted(str):
+    """Why a host is missing from a fleet's comparison, where that could hide a regression."""
+
+
+def of_fleet(comparisons: Sequence[Comparison], left_out: Mapping[str, str]) -> Verdict:
+    doubts = [Verdict.INCONCLUSIVE for why in left_out.values() if isinstance(why, Unaccounted)]
+    return worst([*doubts, *(each.verdict for each in comparisons)])
+
+
+def may_be_chance(failed: int, hosts: int, alpha: float) -> bool:
+    """Whether that many of a fleet's hosts could fail with nothing wrong."""
+    return bool(bdtrc(failed - 1, hosts, alpha) > alpha)
 
 
 def by_gpu_model(comparisons: Sequence[Comparison]) -> dict[str, Verdict]:

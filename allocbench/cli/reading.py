@@ -54,7 +54,7 @@ def compare(
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Give the verdict: exit 0 for pass, 1 for fail and 3 for inconclusive."""
-    from allocbench.analysis.verdict import worst
+    from allocbench.analysis.verdict import of_fleet
     from allocbench.report import comparisons, document
     from allocbench.workflows import comparing
     from allocbench.workflows.stored import open_history
@@ -68,7 +68,7 @@ def compare(
     elif hosts is not None:
         raise Refusal("--hosts goes with two drivers' versions, as in `compare 570 580`")
     else:
-        made = [comparing.compare_named(history, old, new, rule)]
+        made, left_out = [comparing.compare_named(history, old, new, rule)], {}
         data = partial(comparisons.as_json, made[0])
         text = partial(comparisons.document, made[0], everything)
     if json:
@@ -77,7 +77,7 @@ def compare(
         sys.stdout.write(document.markdown(text()))
     else:
         document.show(text())
-    raise typer.Exit(worst(comparison.verdict for comparison in made).exit_code)
+    raise typer.Exit(of_fleet(made, left_out).exit_code)
 
 
 def accept(
@@ -89,7 +89,7 @@ def accept(
     from allocbench.workflows import upkeep
     from allocbench.workflows.stored import open_history
 
-    upkeep.accept(entry := open_history(results).find(run))
+    upkeep.accept(entry := upkeep.named_for_baseline(open_history(results), run))
     terminal.say(f"The baseline now starts at {units.describe(entry.facts)}.")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from allocbench.analysis.changes import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, Design
 from allocbench.analysis.findings import Change, Finding
-from allocbench.analysis.verdict import Comparison, Verdict, by_gpu_model, worst
+from allocbench.analysis.verdict import Comparison, Verdict, by_gpu_model, of_fleet
 from allocbench.report import units
 from allocbench.report.document import Document, Heading, Table
 from allocbench.store.run import Facts, Run, case_label
@@ -34,7 +34,7 @@ def side(runs: Sequence[Facts]) -> str:
 def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
     text = (
         f"Left out: {len(others)} other run{'s' * (len(others) > 1)} on "
-        f"{used[-1].driver_label} ({_days(others)})"
+        f"{others[-1].driver_label} ({_days(others)})"
     )
     if others[-1].started > used[-1].started:
         text += f"; the latest, {others[-1].id[:8]}, is newer than those used"
@@ -68,7 +68,9 @@ def _ruled_out(comparison: Comparison) -> str:
         f"{limit:+.0%}"
         for limit, bound in comparison.ruled_out().items()
     ]
-    return f"Slowdown ruled out for every headline time: {'; '.join(parts)}." if parts else ""
+    return (
+        f"Slowdown ruled out for every headline time compared: {'; '.join(parts)}." if parts else ""
+    )
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -196,7 +198,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 def fleet_document(
     comparisons: Sequence[Comparison], left_out: dict[str, str], everything: bool = False
 ) -> Document:
-    verdict = worst(each.verdict for each in comparisons)
+    verdict = of_fleet(comparisons, left_out)
     ordered = sorted(comparisons, key=lambda each: -list(Verdict).index(each.verdict))
     lines = [
         [c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c), _evidence(c)] for c in ordered
@@ -221,7 +223,7 @@ def fleet_json(comparisons: Sequence[Comparison], left_out: dict[str, str]) -> d
     order = {finding: place for place, finding in enumerate(Finding)}
     changes.sort(key=lambda change: (order[change["finding"]], -(change["change"] or 0)))
     return {
-        "verdict": worst(each.verdict for each in comparisons),
+        "verdict": of_fleet(comparisons, left_out),
         "gpu_models": by_gpu_model(comparisons),
         "changes": changes,
         "differences": [each for host in hosts for each in host.pop("differences")],

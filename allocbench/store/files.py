@@ -129,19 +129,19 @@ def _first_line(path: str) -> bytes:
         return file.read(2048).partition(b"\n")[0]
 
 
-def read_facts(path: str) -> tuple[Facts, bool, bool]:
-    """A run's facts, whether they came from a summary that is up to date, and whether the run
-    gave wrong data."""
+def read_facts(path: str) -> tuple[Facts, bool, bool, str | None]:
+    """A run's facts, whether they came from a summary that is up to date, whether the run gave
+    wrong data, and its scope if that is at hand."""
     try:
         summary = _first_line(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX)
         record = json.loads(summary)
         same_run = _first_line(path)[:_ID_BYTES] == summary[:_ID_BYTES]
         if same_run and record["summarises_bytes"] == os.stat(path).st_size:
-            return format.decode_facts(record), True, "wrong_data" in record
+            return format.decode_facts(record), True, "wrong_data" in record, record.get("scope")
     except (OSError, format.NewerFormat, *format.MALFORMED):
         pass
     run = read_run(Path(path))
-    return run.facts, False, run.has_wrong_data
+    return run.facts, False, run.has_wrong_data, run.scope
 
 
 def write_summary(path: Path, run: Run) -> None:
@@ -149,7 +149,8 @@ def write_summary(path: Path, run: Run) -> None:
     for row in summary.rows:
         for sample in row.samples:
             rounds[sample.round].append(sample)
-    head = format.encode_facts(run.facts) | {"summarises_bytes": path.stat().st_size}
+    head = format.encode_facts(run.facts)
+    head |= {"summarises_bytes": path.stat().st_size, "scope": run.scope}
     records = (
         head | ({"wrong_data": True} if run.has_wrong_data else {}),
         format.encode_plan(summary),

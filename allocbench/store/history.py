@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from allocators.settings import unknown
@@ -28,6 +29,7 @@ class Entry:
     facts: Facts
     summarised: bool
     has_wrong_data: bool = False
+    noted_scope: str | None = None
 
     @classmethod
     def of(cls, file: str | Path) -> Entry:
@@ -40,6 +42,10 @@ class Entry:
     @property
     def asv_path(self) -> Path:
         return self.path.with_name(f"{self.facts.id[:8]}-allocbench.json")
+
+    @cached_property
+    def scope(self) -> str:
+        return str(self.noted_scope or self.load_summary().scope)
 
     def load(self) -> Run:
         return read_run(self.path)
@@ -149,7 +155,7 @@ def on_driver(entries: list[Entry], driver: str) -> list[Entry]:
     """The runs on one driver, named by whole parts of its version: `580` or `580.178`.
 
     Of several that fit, it is the one run last. A real installation goes before user-mode runs,
-    which `580+user-mode` asks for.
+    which `580+user-mode` asks for, unless only those are sufficient.
     """
     version, plus, suffix = driver.partition("+")
     fitting = [
@@ -158,5 +164,7 @@ def on_driver(entries: list[Entry], driver: str) -> list[Entry]:
         if f"{entry.facts.driver or 'none'}.".startswith(f"{version}.")
         and entry.facts.driver_label.endswith(plus + suffix)
     ]
-    fitting = [entry for entry in fitting if not entry.facts.user_mode_only] or fitting
+    usable = [entry for entry in fitting if entry.facts.is_sufficient] or fitting
+    user_mode = all(entry.facts.user_mode_only for entry in usable)
+    fitting = [entry for entry in fitting if entry.facts.user_mode_only == user_mode]
     return [each for each in fitting if each.facts.driver_label == fitting[-1].facts.driver_label]

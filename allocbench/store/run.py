@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -205,6 +206,12 @@ class Run:
     suspects: list[int] | None = None
     """The rows that were chosen for further rounds, once that choice is made."""
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def scope(self) -> str:
+        """A hash that is equal for runs which set out to measure the same."""
+        rows = sorted((row.allocator, row.workload) for row in self.rows)
+        return hashlib.sha256(repr(rows).encode()).hexdigest()[:12]
 
     @property
     def has_fault(self) -> bool:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 
 from allocbench.analysis.changes import Rule
-from allocbench.analysis.verdict import Comparison
+from allocbench.analysis.verdict import Comparison, Unaccounted, Verdict, may_be_chance
 from allocbench.errors import Refusal
 from allocbench.store.history import Entry, History, on_driver
+from allocbench.store.nights import NOT_RUN, Night
 from allocbench.workflows.evidence import weigh
 from allocbench.workflows.parallel import attempt_all
 from allocbench.workflows.stored import skipping_damage
+
+_RECORDED = "reference-"
 
 
 class _NoPair(Exception):
@@ -25,13 +29,19 @@ def is_driver_version(name: str) -> bool:
 
 
 def compare_named(history: History, old: str, new: str, rule: Rule) -> Comparison:
-    return skipping_damage(history, lambda: weigh(*_named_sides(history, old, new), rule))
+    def judge() -> Comparison:
+        stored = history.entries if _names_a_driver(old) and _names_a_driver(new) else ()
+        return weigh(*_named_sides(history, old, new), rule, stored)
+
+    return skipping_damage(history, judge)
+
+
+def _names_a_driver(name: str) -> bool:
+    return "@" in name and "/" not in name
 
 
 def _named_sides(history: History, old: str, new: str) -> tuple[list[Entry], list[Entry]]:
-    before, after = (
-        history.at(n) if "@" in n and "/" not in n else [history.find(n)] for n in (old, new)
-    )
+    before, after = (history.at(n) if _names_a_driver(n) else [history.find(n)] for n in (old, new))
     if before == after:
         raise Refusal(f"{old} and {new} name the same runs")
     shared = {entry.facts.id for entry in before} & {entry.facts.id for entry in after}
@@ -45,25 +55,18 @@ def compare_fleet(
     history: History, old: str, new: str, pattern: str, rule: Rule
 ) -> tuple[list[Comparison], dict[str, str]]:
     """Each host against itself, and the reason for each that has no such pair."""
-    hosts, made, left_out = [], [], {}
-    for host in filter(lambda host: fnmatchcase(host, pattern), history.hosts):
-        try:
-            _host_sides(history, host, old, new)
-        except _NoPair as reason:
-            left_out[host] = str(reason)
-        else:
-            hosts.append(host)
 
-    def of(host: str) -> Comparison:
-        shared_rule = replace(rule, alpha=rule.alpha / len(hosts))  # any one can fail the fleet
-        return weigh(*_host_sides(history, host, old, new), shared_rule)
+    def of(host: str, rule: Rule = rule) -> Comparison:
+        return weigh(*_host_sides(history, host, old, new), rule, history.of_host(host))
 
+    hosts, made, left_out = _members(history, pattern), [], {}
     ready = attempt_all(of, hosts)
     for host in hosts:
         try:
             made.append(ready.get(host) or skipping_damage(history, partial(of, host)))
-        except _NoPair:
-            left_out[host] = history.problems[-1]
+        except _NoPair as reason:
+            left_out[host] = _excuse(history, host, str(reason))
+    _allow_for_chance(made, rule, lambda *given: skipping_damage(history, partial(of, *given)))
     if not made:
         drivers = (
             ", ".join(sorted({entry.facts.driver_label for entry in history.entries})) or "none"
@@ -73,6 +76,35 @@ def compare_fleet(
             f"the drivers in {history.results} are: {drivers}"
         )
     return made, left_out
+
+
+def _allow_for_chance(
+    made: list[Comparison], rule: Rule, again: Callable[[str, Rule], Comparison]
+) -> None:
+    """Any one host can fail the fleet, so while few do, they must fail by a stricter test."""
+    failed = [each for each in made if each.verdict is Verdict.FAIL]
+    if len(made) > 1 and failed and may_be_chance(len(failed), len(made), rule.alpha):
+        shared = replace(rule, alpha=rule.alpha / len(made))
+        doubt = f"It fails alone, but among {len(made)} hosts that may be chance: measure it again."
+        for each in failed:
+            if again(each.new[-1].host, shared).verdict is not Verdict.FAIL:
+                each.verdict, each.open_points = Verdict.INCONCLUSIVE, [doubt]
+
+
+def _members(history: History, pattern: str) -> list[str]:
+    """The recorded runs in a checkout are no part of the user's own fleet."""
+    hosts = [host for host in history.hosts if fnmatchcase(host, pattern)]
+    with_gpu = {entry.facts.host for entry in history.entries if entry.facts.gpu}
+    own = [host for host in hosts if not host.startswith(_RECORDED)]
+    return own if pattern == "*" and with_gpu.intersection(own) else hosts
+
+
+def _excuse(history: History, host: str, reason: str) -> str:
+    if damaged := [problem for problem in history.problems if f"/{host}/" in problem]:
+        return Unaccounted(f"{reason}; {damaged[-1]}")
+    if (night := Night.load(history.results, host)) and night.outcome == NOT_RUN:
+        return Unaccounted(f"{reason}, and its latest night could not run: {night.summary}")
+    return reason
 
 
 def _host_sides(history: History, host: str, old: str, new: str) -> tuple[list[Entry], list[Entry]]:

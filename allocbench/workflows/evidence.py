@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from allocbench.analysis.changes import Design, Rule
+from collections.abc import Iterator, Sequence
+
+from allocbench.analysis.changes import Rule
+from allocbench.analysis.clearing import stands
 from allocbench.analysis.differences import alike
 from allocbench.analysis.verdict import Comparison, Verdict, compare
 from allocbench.store.history import Entry
@@ -12,33 +15,77 @@ from allocbench.workflows.stored import load
 RUNS_A_SIDE = 5
 
 
-def weigh(before: list[Entry], after: list[Entry], rule: Rule) -> Comparison:
-    """The latest interleaved pair, unless the new driver has been run since; else the latest runs.
+def weigh(
+    before: list[Entry], after: list[Entry], rule: Rule, stored: Sequence[Entry] = ()
+) -> Comparison:
+    """The newest evidence; unless it leaves an earlier failure standing, which is then the verdict.
 
-    Runs from different times are a weaker test, so only a pass on several overturns a failed pair.
+    `stored` may have runs on the same two versions under another label, as a user-mode trial has.
     """
+    seen: list[Comparison] = []
+    for made in _comparisons(before, after, rule, stored):
+        seen.append(made)
+        if made.verdict is Verdict.FAIL and (made is seen[0] or stands(made, seen[:-1])):
+            break
+    else:
+        made = seen[0]
+    if made is not seen[0]:
+        made.open_points.append(
+            "No later run has cleared this: measure the failed rows again on both drivers."
+        )
+    made.left_out = _unused(before, made.old), _unused(after, made.new)
+    return made
+
+
+def _comparisons(
+    before: list[Entry], after: list[Entry], rule: Rule, stored: Sequence[Entry]
+) -> Iterator[Comparison]:
+    """Of the two sides; then of the runs with each other scope, profile or label, latest first."""
+    used: set[str] = set()
+    for made in _newest_first(before, after, rule):
+        used |= {facts.id for facts in made.new}
+        yield made
+    trials = [entry for entry in _same_version(stored, after) if entry.facts.user_mode_only]
+    groups: dict[object, list[Entry]] = {}
+    for entry in sorted({e.file: e for e in (*after, *trials)}.values(), key=_started):
+        if entry.facts.is_sufficient:
+            key = entry.facts.driver_label, entry.facts.is_sound, entry.scope
+            groups.setdefault(key, []).append(entry)
+    olds = _same_version(stored, before) or before
+    for new in sorted(groups.values(), key=lambda group: _started(group[-1]), reverse=True):
+        pair = _latest_pair(olds, new)
+        if (pair[1] if pair else new[-1]).facts.id not in used:
+            label = (pair[0] if pair else before[-1]).facts.driver_label
+            old = [e for e in olds if (e.facts.driver_label, e.scope) == (label, new[-1].scope)]
+            yield from _newest_first(old or before, new, rule)
+
+
+def _newest_first(before: list[Entry], after: list[Entry], rule: Rule) -> Iterator[Comparison]:
+    """The latest interleaved pair, after any runs that the new driver has had since."""
 
     def judge(old: list[Entry], new: list[Entry]) -> Comparison:
         sides = load_side(old), load_side(new)
         wrong = [entry for entry in after if entry.has_wrong_data]
         if wrong and any(run.has_wrong_data for run in sides[1]):
             wrong = []  # there may be a year of them, and the verdict is settled
-        made = compare(*sides, rule, [entry.load_summary() for entry in wrong])
-        made.left_out = _unused(before, made.old), _unused(after, made.new)
-        return made
+        return compare(*sides, rule, [entry.load_summary() for entry in wrong])
 
     if not (pair := _latest_pair(before, after)):
-        return judge(_latest(before), _latest(after))
+        yield judge(_latest(before), _latest(after))
+        return
     old, new = pair
-    since = [entry for entry in after[after.index(new) + 1 :] if entry.facts.is_sufficient]
-    if not since:
-        return judge([old], [new])
-    later = judge(_latest(before), _latest(since))
-    cleared = later.verdict is Verdict.PASS and later.design is Design.SEVERAL_RUNS
-    if cleared or later.verdict is Verdict.FAIL:
-        return later
-    paired = judge([old], [new])
-    return paired if paired.verdict is Verdict.FAIL else later
+    if since := [entry for entry in after[after.index(new) + 1 :] if entry.facts.is_sufficient]:
+        yield judge(_latest(before), _latest(since))
+    yield judge([old], [new])
+
+
+def _started(entry: Entry) -> str:
+    return entry.facts.started
+
+
+def _same_version(stored: Sequence[Entry], side: list[Entry]) -> list[Entry]:
+    facts = side[-1].facts
+    return [e for e in stored if (e.facts.host, e.facts.driver) == (facts.host, facts.driver)]
 
 
 def _sufficient(side: list[Entry]) -> list[Entry]:

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 from allocbench.analysis.findings import Change, Finding
-from allocbench.analysis.verdict import Comparison, by_gpu_model, worst
+from allocbench.analysis.verdict import Comparison, by_gpu_model, of_fleet, worst
 from allocbench.report import comparisons
 from allocbench.report.page import plots
 from allocbench.report.page.blocks import Chart, Folded, Notice, Part, absent
@@ -42,14 +42,14 @@ def _marks(comparison: Comparison) -> list[str]:
 def verdict(trial: Trial | None) -> Notice:
     if trial is None:
         return Notice("No driver verdict yet: no host has runs on two drivers.", "absent")
-    gravest = trial.gravest
-    text = marked(f"Driver {trial.old} → {trial.new}: {gravest.verdict.upper()}", _marks(gravest))
+    gravest, whole = trial.gravest, of_fleet(trial.comparisons, trial.left_out)
+    text = marked(f"Driver {trial.old} → {trial.new}: {whole.upper()}", _marks(gravest))
     if len(trial.comparisons) > 1:
         models = (f"{model}: {each}" for model, each in by_gpu_model(trial.comparisons).items())
         text += f" over {len(trial.comparisons)} hosts ({'; '.join(models)})"
-    return Notice(
-        f"{text}. On {gravest.new[-1].host}: {comparisons.gist(gravest)}", gravest.verdict
-    )
+    if whole is not gravest.verdict:
+        return Notice(f"{text}. Not compared: {', '.join(trial.left_out)}.", whole)
+    return Notice(f"{text}. On {gravest.new[-1].host}: {comparisons.gist(gravest)}", whole)
 
 
 def parts(trial: Trial | None, palette: Palette) -> list[Part]:
@@ -61,7 +61,7 @@ def parts(trial: Trial | None, palette: Palette) -> list[Part]:
     notable = [c for c in measured if c.limit is not None or c.finding is not Finding.SAME]
     if shown := (notable or measured)[:MOST_CHANGES]:
         found.append(_chart(gravest, shown, len(measured), palette))
-    if len(trial.comparisons) > 1:
+    if len(trial.comparisons) + len(trial.left_out) > 1:
         text = comparisons.fleet_document(trial.comparisons, trial.left_out)
     else:
         text = comparisons.document(gravest)
