@@ -9,14 +9,14 @@ BUILD_INPUTS := pyproject.toml setup.py \
 
 .PHONY: run test lint clean
 .DELETE_ON_ERROR:
-.NOTPARALLEL:
 
 run: .venv/installed
 	.venv/bin/allocbench run $(ARGS)
 
-test: lint .venv-other/installed
+test:
+	$(MAKE) --no-print-directory -j2 lint .venv-other/installed
 	.venv/bin/pytest -q -m gpu
-	.venv-other/bin/pytest -q -m "not gpu" tests/test_contract.py
+	.venv-other/bin/python -m pytest -q -m "not gpu" tests/test_contract.py
 	.venv/bin/pytest -q -m "not gpu" -n auto --maxprocesses 4
 
 lint: .venv/tools-installed
@@ -37,10 +37,12 @@ lint: .venv/tools-installed
 	.venv/bin/pip install -q -e ".[$$(cat .venv/extra),test,lint]"
 	touch .venv/installed $@
 
-# The contract tests also run under the extra that this host didn't choose.
-.venv-other/installed: .venv/extra $(BUILD_INPUTS)
+# The contract tests also run under the extra that this host didn't choose, on .venv's build.
+.venv-other/installed: .venv/extra pyproject.toml
 	$(PYTHON) -m venv .venv-other
-	.venv-other/bin/pip install -q -e ".[$$(grep -q cu12 .venv/extra && echo cu13 || echo cu12),test]"
+	$(PYTHON) scripts/list_requirements.py test $$(grep -q cu12 .venv/extra && echo cu13 || echo cu12) \
+		> .venv-other/requirements.txt
+	.venv-other/bin/pip install -q --no-compile -r .venv-other/requirements.txt
 	touch $@
 
 clean:
