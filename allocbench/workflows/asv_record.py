@@ -10,6 +10,7 @@ import site
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
 from allocbench.store.files import write_whole, writing
 from allocbench.store.run import Run, Status
-from allocbench.workflows.tracking import DEFAULT_CASE, RUN_VARIABLE, benchmark_name, catalogue
+from allocbench.workflows.tracking import RUN_VARIABLE, benchmark_name, known_case
 
 CONFIGURATION: dict[str, Any] = {
     "version": 1,
@@ -39,6 +40,7 @@ def call_asv(
     output: Path,
     arguments: list[str],
     machine: dict[str, str] | None = None,
+    plugins: Sequence[str] = (),
     **variables: str,
 ) -> None:
     """Runs asv on the runs in `results`, with its own files in `output`."""
@@ -49,9 +51,7 @@ def call_asv(
             "benchmark_dir": importlib.import_module("allocbench.benchmarks").__path__[0],
             "env_dir": f"{home}/env",
         }
-        configuration = CONFIGURATION | folders
-        if RUN_VARIABLE in variables:
-            configuration["plugins"] = [*CONFIGURATION["plugins"], _READER]
+        configuration = CONFIGURATION | folders | {"plugins": [*CONFIGURATION["plugins"], *plugins]}
         Path(home, "asv.conf.json").write_text(json.dumps(configuration))
         machines: dict[str, Any] = {machine["machine"]: machine} if machine else {}
         Path(home, ".asv-machine.json").write_text(json.dumps(machines | {"version": 1}))
@@ -84,7 +84,8 @@ def record(results: Path, path: Path, run: Run) -> bool:
     arguments += ["--record-samples", *(f"--bench={pattern}" for pattern in selection)]
     # asv writes in place, and a file that it left half written would stop `asv publish`.
     with writing(results), tempfile.TemporaryDirectory(prefix="allocbench-asv-") as scratch:
-        call_asv(results, Path(scratch), arguments, machine, **{RUN_VARIABLE: str(path.resolve())})
+        variables = {RUN_VARIABLE: str(path.resolve())}
+        call_asv(results, Path(scratch), arguments, machine, [_READER], **variables)
         made = list(Path(scratch, run.facts.host).glob("*.json"))
         if not any(file.name.startswith(run.facts.id[:8]) for file in made):
             raise Refusal("asv wrote no result")
@@ -95,13 +96,10 @@ def record(results: Path, path: Path, run: Run) -> bool:
 
 
 def _selection(run: Run) -> list[str]:
-    """A pattern for each benchmark, so that asv starts no process for a value that isn't there."""
-    catalogues = {name: catalogue(suites()[name]) for name in run.suites if name in suites()}
+    """A pattern for each benchmark, so that asv asks for no value that isn't there."""
     chosen: dict[str, list[str]] = {}
     for row in run.rows:
-        case = row.case or DEFAULT_CASE
-        known = catalogues.get(row.suite, {}).get(row.allocator, ())
-        if row.status is not Status.SKIPPED and case in known:
+        if row.status is not Status.SKIPPED and (case := known_case(row)):
             suite = suites()[row.suite]
             for metric in row.values() or suite.metrics:
                 if hasattr(suite, f"track_{metric}"):

@@ -29,7 +29,7 @@ from allocbench.store.levels import Level, levels
 from allocbench.store.run import Facts, Run, Status
 from allocbench.workflows.asv_record import call_asv
 from allocbench.workflows.stored import summaries
-from allocbench.workflows.tracking import DEFAULT_CASE, benchmark_name, catalogue
+from allocbench.workflows.tracking import benchmark_name, known_case
 
 MOST_RUNS = 200
 _NORMAL_99 = 2.576
@@ -54,11 +54,10 @@ def published(history: History) -> Iterator[tuple[Path, int] | None]:
 
 
 def _stage(history: History, folder: Path) -> int:
-    catalogues = {name: catalogue(suite) for name, suite in suites().items()}
     runs = [
         (run.facts, figures)
         for entries in sampling.by_host(history, MOST_RUNS).values()
-        for run, figures in _figures(summaries(entries[::-1]), catalogues)
+        for run, figures in _figures(summaries(entries[::-1]))
         if figures
     ]
     seen: dict[tuple[str, str], dict[tuple[str, str], None]] = {}
@@ -75,9 +74,7 @@ def _stage(history: History, folder: Path) -> int:
     return len(runs)
 
 
-def _figures(
-    newest_first: Iterator[Run], catalogues: dict[str, dict[str, list[str]]]
-) -> Iterator[tuple[Run, _Figures]]:
+def _figures(newest_first: Iterator[Run]) -> Iterator[tuple[Run, _Figures]]:
     """Of one host. A series has only its latest workload, at its latest CPU speed."""
     workloads: dict[tuple[str, str, str], str] = {}
     reference = 1.0
@@ -85,9 +82,8 @@ def _figures(
         reference = usual_reference(run.rows) if reference == 1 else reference
         figures: _Figures = {}
         for row in run.rows:
-            case = row.case or DEFAULT_CASE
-            known = row.samples and case in catalogues.get(row.suite, {}).get(row.allocator, ())
-            if known and workloads.setdefault(row.key, row.workload) == row.workload:
+            case = known_case(row) if row.samples else None
+            if case and workloads.setdefault(row.key, row.workload) == row.workload:
                 for metric, level in levels(row.samples if row.status is Status.OK else ()).items():
                     if hasattr(suites()[row.suite], f"track_{metric}"):
                         values = figures.setdefault((row.suite, metric), {})

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from allocators import Unsupported
 from allocbench.measure.host import LINK_KINDS
-from allocbench.measure.suite import WITHOUT_GPU, Setup, Suite
+from allocbench.measure.suite import WITHOUT_GPU, Setup, Suite, suites
 from allocbench.store.files import RUN_SUFFIX, read_run
 from allocbench.store.run import Role, Row, Status, case_label
 
@@ -28,6 +28,7 @@ DEFAULT_CASE = "default"
 S = TypeVar("S", bound=type[Suite])
 
 
+@cache
 def catalogue(suite: Suite) -> dict[str, list[str]]:
     """The cases that asv knows for each allocator. It must not depend on the host, because each
     host overwrites the one list of benchmarks that all share."""
@@ -39,6 +40,12 @@ def catalogue(suite: Suite) -> dict[str, list[str]]:
             cases = suite.cases(Setup(allocator, devices=devices, links=links))
             found[allocator] = [case_label(case.params) or DEFAULT_CASE for case in cases]
     return found
+
+
+def known_case(row: Row) -> str | None:
+    """What asv calls a row's case; None if the row is not in its catalogue."""
+    suite, case = suites().get(row.suite), row.case or DEFAULT_CASE
+    return case if suite and case in catalogue(suite).get(row.allocator, ()) else None
 
 
 def benchmark_name(suite: Suite, metric: str) -> str:
