@@ -58,13 +58,14 @@ def run(
     With several drivers, end with the verdict on each against the first.
     """
     from allocbench.report import comparisons, document, run_tables, terminal
+    from allocbench.store.history import History
     from allocbench.workflows import resuming, running
     from allocbench.workflows.measuring import Occasion, default_host_name
 
     rule = options.parse_rule(margin, limit, system_limit)
     occasion = Occasion(results, host or default_host_name(), allow_busy, resume=resume)
     if resume:
-        if not (stopped := resuming.unfinished(results, occasion.host)):
+        if not (stopped := resuming.unfinished(History(results), occasion.host)):
             raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
         rule = resuming.stored_rule(stopped[0].run, rule, options.typed(context))
     finished = running.run(parse_request(context, "quick"), occasion, rule)

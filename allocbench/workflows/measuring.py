@@ -22,6 +22,7 @@ from allocbench.report.progress import progress
 from allocbench.report.terminal import tell
 from allocbench.store import files
 from allocbench.store.files import RunFile
+from allocbench.store.history import History
 from allocbench.store.run import Facts, Run
 from allocbench.workflows import resuming
 
@@ -68,7 +69,9 @@ def measurement(
     """Takes the planned rounds, lets the caller do more, and then closes the runs. They store the
     rule that they will be judged by."""
     files.check_host_name(occasion.host)
-    unfinished = resuming.unfinished(occasion.results, occasion.host) if occasion.resume else []
+    unfinished = (
+        resuming.unfinished(History(occasion.results), occasion.host) if occasion.resume else []
+    )
     if unfinished:
         request = resuming.stored_request(unfinished[0].run, request)
     request.check()

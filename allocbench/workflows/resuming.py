@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from allocbench.analysis.changes import Rule
@@ -27,9 +26,9 @@ def rule_options(rule: Rule) -> dict[str, float]:
     return {name: getattr(rule, name) for name in RULE_OPTIONS}
 
 
-def unfinished(results: Path, host: str) -> list[RunFile]:
+def unfinished(history: History, host: str) -> list[RunFile]:
     """The host's latest run that was stopped, with those that were interleaved with it."""
-    entries = History(results).of_host(host)
+    entries = history.of_host(host)
     group = next((e.facts.group for e in reversed(entries) if not e.facts.complete), None)
     return [RunFile(entry.path) for entry in entries if entry.facts.group == group]
 
@@ -62,7 +61,7 @@ def stored_rule(run: Run, given: Rule, typed: Collection[str]) -> Rule:
 def check_is_tonights(history: History, host: str, request: Request, rule: Rule) -> None:
     """A night's result is news, and may join the baseline. So it finishes only the host's latest
     run, and only one that it would have started itself."""
-    if stopped := unfinished(history.results, host):
+    if stopped := unfinished(history, host):
         run, latest = stopped[0].run, history.of_host(host)[-1].facts
         if latest.group != run.facts.group:
             raise Unresumable(
