@@ -85,8 +85,6 @@ class HotLoad(Suite):
             figures.memory(meter, held_bytes=meter.read().total)
             figures.set("requested_bytes", sizes.sum())
             figures.notes["calls"] = len(sizes)
-            if bench.setup.workload:
-                figures.notes["trace"] = bench.setup.workload.digest
 
             def cycle(with_weights: bool) -> float:
                 seconds = figures.time("warm_load", k, model.load.run)

@@ -148,5 +148,3 @@ class HotSwap(Suite):
         figures.memory(meter, growth_bytes=max(0, held[-1] - held[0]))
         figures.curve("latency", *swaps.curve(Served.join(service.stints)))
         figures.notes["calls"] = 2 * sum(map(len, models)) // len(models)
-        if bench.setup.workload:
-            figures.notes["trace"] = bench.setup.workload.digest

@@ -32,8 +32,7 @@ def stands(failed: Comparison, others: Sequence[Comparison]) -> bool:
 
 
 def _clears(comparison: Comparison, failure: Change) -> bool:
-    row = failure.suite, failure.allocator, failure.params
-    same = [c for c in comparison.changes if (c.suite, c.allocator, c.params) == row]
+    same = [change for change in comparison.changes if change.row == failure.row]
     if any(change.metric is None and change.finding.blocks_a_pass for change in same):
         return False
     if failure.metric is None:

@@ -60,3 +60,7 @@ class Change:
     """What `high` must be under for a pass. Only headline metrics have one."""
     suspect: bool = False
     """Worth measuring again."""
+
+    @property
+    def row(self) -> tuple[str, str, Params]:
+        return self.suite, self.allocator, self.params

@@ -66,7 +66,7 @@ class Comparison:
         }
 
     def suspect_rows(self, run: Run) -> set[int]:
-        suspects = [(c.suite, c.allocator, c.params) for c in self.changes if c.suspect]
+        suspects = [change.row for change in self.changes if change.suspect]
         return {i for i, r in enumerate(run.rows) if (r.suite, r.allocator, r.params) in suspects}
 
 

@@ -65,7 +65,7 @@ class Playback:
 
     def __init__(self, bench: Bench, trace: Trace, pauses: ArrayLike = ()) -> None:
         self._bench, self._trace = bench, trace
-        self._events = events = _closed(trace)
+        self._events = events = closed_events(trace)
         self._pauses = np.zeros(len(events), bool)
         self._pauses[np.asarray(pauses, int)] = True
 
@@ -273,7 +273,7 @@ class Playback:
         return new_seed() + np.cumsum(self._trace.sizes // WORD + 1)
 
 
-def _closed(trace: Trace) -> NDArray[np.void]:
+def closed_events(trace: Trace) -> NDArray[np.void]:
     """The trace's events, and then a free, where it was allocated, for each block left live."""
     events = trace.events
     left = np.bincount(events["block"], minlength=len(trace.sizes)) == 1

@@ -85,6 +85,8 @@ def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
     if undeclared := metrics.keys() - suite.metrics.keys():
         return Sample(row, Status.CRASHED, f"{suite.name} does not declare {min(undeclared)!r}")
     notes = {"call_path": bench.call_path} if bench.call_path else {}
+    if bench.setup.workload:
+        notes["trace"] = bench.setup.workload.digest
     return Sample(row, Status.OK, None, metrics, notes | figures.notes, figures.curves)
 
 

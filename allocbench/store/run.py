@@ -70,6 +70,11 @@ class SuiteInfo:
     ranked_across: tuple[str, ...] = ()
     """Parameters that are the user's to choose, as the allocator is, so one ranking spans them."""
 
+    @property
+    def headline_times(self) -> list[str]:
+        wanted = Metric("seconds", Role.HEADLINE)
+        return [name for name, metric in self.metrics.items() if metric == wanted]
+
 
 @dataclass
 class Sample:

@@ -20,6 +20,7 @@ from allocbench.measure import worker
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane
+from allocbench.measure.playback import closed_events
 from allocbench.measure.program import Program
 from allocbench.measure.suite import Case, Setup, suites
 from allocbench.measure.timing import Figures, repeats, warm_k
@@ -74,10 +75,7 @@ def empty_calls(library: Path, with_clock: bool) -> Iterator[Pair]:
 
 def closed(trace: Trace) -> Trace:
     """The same calls on one thread, and then a free for each block that is left live."""
-    events = trace.events
-    left = events[~events["frees"]][np.bincount(events["block"]) == 1]
-    left["frees"] = True
-    events = np.concatenate([events, left])
+    events = closed_events(trace)
     events["thread"] = 0
     return replace(trace, events=events)
 

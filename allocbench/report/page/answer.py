@@ -11,7 +11,7 @@ from allocbench.report.page.blocks import Pick, Picks
 from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
 from allocbench.report.run_tables import contender, estimate, on_host
-from allocbench.store.run import Role, Status
+from allocbench.store.run import Status
 
 CASES_A_SUITE = 2
 _WORK = {
@@ -49,10 +49,8 @@ def _by_other_times(findings: Findings, ranking: Ranking) -> list[Ranking]:
     rows, reference = [each.row for each in ranking.standings], usual_reference(findings.run.rows)
     return [
         replace(ranking, metric=name, standings=rank(rows, name, reference))
-        for name, metric in findings.info.metrics.items()
-        if (metric.role, metric.unit) == (Role.HEADLINE, "seconds")
-        and name not in findings.info.ranked_by
-        and all(name in row.values() for row in rows)
+        for name in findings.info.headline_times
+        if name not in findings.info.ranked_by and all(name in row.values() for row in rows)
     ]
 
 

@@ -14,7 +14,7 @@ from allocbench.report.page.blocks import Chart
 from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
 from allocbench.report.run_tables import contender, estimate, on_host
-from allocbench.store.run import Role, Row, Status
+from allocbench.store.run import Row, Status
 
 MOST_RANKINGS = 6
 
@@ -22,11 +22,7 @@ MOST_RANKINGS = 6
 def _metrics(findings: Findings, ranking: Ranking) -> list[str]:
     """The ranked one, then the other headline times."""
     measured = ranking.standings[0].row.values()
-    headlines = [
-        name
-        for name, metric in findings.info.metrics.items()
-        if metric.role is Role.HEADLINE and metric.unit == "seconds" and name in measured
-    ]
+    headlines = [name for name in findings.info.headline_times if name in measured]
     return list(dict.fromkeys([ranking.metric, *headlines]))
 
 
