@@ -22,19 +22,24 @@ def weigh(
 
     `stored` may have runs on the same two versions under another label, as a user-mode trial has.
     """
-    seen: list[Comparison] = []
-    for made in _comparisons(before, after, rule, stored):
-        seen.append(made)
-        if made.verdict is Verdict.FAIL and (made is seen[0] or stands(made, seen[:-1])):
-            break
-    else:
-        made = seen[0]
-    if made is not seen[0]:
-        made.open_points.append(
-            "No later run has cleared this: measure the failed rows again on both drivers."
-        )
+    comparisons = _comparisons(before, after, rule, stored)
+    made = next(comparisons)
+    if made.verdict is not Verdict.FAIL:
+        made = _standing_failure(made, comparisons) or made
     made.left_out = _unused(before, made.old), _unused(after, made.new)
     return made
+
+
+def _standing_failure(newest: Comparison, earlier: Iterator[Comparison]) -> Comparison | None:
+    seen = [newest]
+    for made in earlier:
+        if made.verdict is Verdict.FAIL and stands(made, seen):
+            made.open_points.append(
+                "No later run has cleared this: measure the failed rows again on both drivers."
+            )
+            return made
+        seen.append(made)
+    return None
 
 
 def _comparisons(
