@@ -28,12 +28,12 @@ class Cli:
         self.results = folder / "results"
         self.env = os.environ | {"ALLOCBENCH_LOCK_DIR": str(folder)}
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, stdout=subprocess.PIPE, **variables):
         return subprocess.Popen(
             [sys.executable, "-m", "allocbench", *map(str, arguments)],
             cwd=self.folder,
             env=self.env | variables,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
         )

@@ -30,6 +30,25 @@ def test_a_host_is_compared_with_itself_before_an_upgrade(cli):
     assert cli.json("compare", "alpha@580", "alpha@570")["verdict"] == "pass"
 
 
+@pytest.mark.parametrize("form", ["--all", "--json", "--markdown"])
+def test_a_reader_who_leaves_does_not_change_the_verdict(cli, form):
+    upgrade(cli.results, "alpha", SLOW)
+    for sides, code in (("alpha@580", "alpha@570"), 0), (("alpha@570", "alpha@580"), 1):
+        with cli.start("compare", *sides, form) as process:
+            process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == ("", code)
+
+
+def test_a_verdict_that_cannot_be_written_is_not_a_pass(cli):
+    upgrade(cli.results, "alpha")
+    with (
+        open("/dev/full", "w") as full,
+        cli.start("compare", "alpha@570", "alpha@580", stdout=full) as process,
+    ):
+        assert process.wait() == 2
+        assert "can't write the output: No space left" in process.stderr.read()
+
+
 def test_a_fleet_gets_a_verdict_for_each_gpu_model(cli):
     upgrade(cli.results, "a1", gpu="Made-up A")
     upgrade(cli.results, "a2", gpu="Made-up A")

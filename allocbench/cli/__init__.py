@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from allocbench.cli import advising, measuring, nightly, reading, reporting
+from allocbench.cli import advising, measuring, nightly, reading, reporting, streams
 from allocbench.errors import EXPECTED, Exit
 
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
@@ -35,6 +35,7 @@ for command in (
 
 def main() -> None:
     gc.set_threshold(1_000_000)  # reading a history makes many objects, and no cycles
+    streams.guard()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))
