@@ -70,6 +70,8 @@ class Traits:
     """The most by which it multiplies a large block's size."""
     sized_by: str | None = None
     """The setting that must cover the whole workload, where there is one."""
+    resets: bool = True
+    """Closing it gives everything back. Otherwise only a process's first instance starts cold."""
 
 
 @dataclass(frozen=True)

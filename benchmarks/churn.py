@@ -4,7 +4,7 @@ import numpy as np
 
 from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import one_of, positive_size, whole
-from allocators.sizes import KiB, MiB
+from allocators.sizes import GiB, KiB, MiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.playback import Playback
 from allocbench.measure.program import Program
@@ -48,6 +48,9 @@ PATTERNS = {
 }
 HEADLINE_PATTERNS = ("rmm", "bursts")
 SHORT_PATTERNS = ("small", "bursts")
+LEAST_PASSES = 4
+SLOW_CALLS_SECONDS = 200e-6  # an allocation and a free that both enter the operating system
+TOUCH_SECONDS_A_GIB = 0.75
 
 
 def pattern_for(setup: Setup, case: Case) -> Pattern:
@@ -111,6 +114,12 @@ class Churn(Suite):
 
     def footprint(self, setup: Setup, case: Case) -> Footprint:
         return Footprint.of(generate(pattern_for(setup, case)).peak_bytes, setup.traits.memory)
+
+    def expected_seconds(self, setup: Setup, case: Case) -> float:
+        pattern = pattern_for(setup, case)
+        touches = setup.traits.memory is not Memory.DEVICE and not setup.traits.caches
+        each = SLOW_CALLS_SECONDS + touches * pattern.largest_bytes / 2 / GiB * TOUCH_SECONDS_A_GIB
+        return LEAST_PASSES * pattern.allocations * each
 
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
         pattern, traits, lane = pattern_for(bench.setup, case), bench.traits, bench.lane

@@ -46,7 +46,7 @@ class Growth(Suite):
     kernel that checks each byte.
     """
 
-    version = "1"
+    version = "2"
     metrics = {
         "startup": SECONDS,
         "fill": SECONDS,
@@ -70,8 +70,12 @@ class Growth(Suite):
         # Pinning a block for each small array would take minutes.
         usual = ("repack",) if setup.traits.memory is Memory.MAPPED else FOR_EVERY_ALLOCATOR
         names = BY_ALLOCATOR.get(setup.spec.name, usual)
-        # Threads contend for the in-kernel heap, so its times vary too much to bound.
-        return [Case({"strategy": name}, headline=not name.startswith("heap")) for name in names]
+        # Threads contend for the in-kernel heap, so its times vary too much to bound. A process
+        # gets only one new heap, so the second strategy on it needs another process.
+        return [
+            Case({"strategy": n}, headline=not n.startswith("heap"), alone=n == "heap-staged")
+            for n in names
+        ]
 
     def footprint(self, setup: Setup, case: Case) -> Footprint:
         plan = schedule(setup)
@@ -92,4 +96,4 @@ class Growth(Suite):
         figures.memory(strategy.meter)
         figures.set("requested_bytes", strategy.schedule.final.sum())
         if strategy.remark:
-            figures.notes["remark"] = strategy.remark
+            figures.remark(strategy.remark)

@@ -15,6 +15,7 @@ from allocbench.measure.routes import (
     Route,
     enable_peer_access,
     lane_blocks,
+    refusable,
 )
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
@@ -111,7 +112,8 @@ class Halo(Suite):
 
         def run(count: int) -> float:
             program = exchange(parts, passages, sizes(bench.setup), count, hint == "prefetched")
-            seconds = program.run()
+            with refusable("the ring's copies"):
+                seconds = program.run()
             for number, part in enumerate(parts):
                 contents(part).check(f"lane {number} after {count} steps")
             return seconds / count

@@ -102,6 +102,7 @@ class HotLoad(Suite):
             model.measure_weights(figures, "warm_load_copy")
             model.check_weights()
 
-        model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)
-        model.measure_weights(figures, "cold_load_copy")
-        model.check_weights()
+        if bench.traits.resets:
+            model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)
+            model.measure_weights(figures, "cold_load_copy")
+            model.check_weights()

@@ -50,11 +50,14 @@ def shapes(setup: Setup) -> list[NDArray[np.int64]]:
     return models_of(setup.workload) if setup.workload else [m.sizes for m in small_models()]
 
 
-def traffic_for(setup: Setup, case: Case) -> Traffic:
+def wanted_traffic(setup: Setup, case: Case) -> Traffic:
     usual = SERVICES[case["service"]]
     traffic = usual._replace(**{k: v for k, v in setup.settings.items() if k in Traffic._fields})
-    if not usual.rate:
-        return traffic._replace(rate=0)
+    return traffic if usual.rate else traffic._replace(rate=0)
+
+
+def traffic_for(setup: Setup, case: Case) -> Traffic:
+    traffic = wanted_traffic(setup, case)
     if traffic.rate * traffic.kernel_us >= 1e6:
         raise Unsupported(f"{traffic.rate:,} kernels of {traffic.kernel_us:,} µs fill a second")
     if traffic.allocates and not setup.traits.memory.for_kernels:
@@ -111,6 +114,13 @@ class HotSwap(Suite):
         largest = max(map(slab_bytes, shapes(setup)))
         return Footprint.of(largest + REQUEST_BYTES, setup.traits.memory, host=Staging.BYTES)
 
+    def expected_seconds(self, setup: Setup, case: Case) -> float:
+        """The requests, and two turns of all models in which each free waits for a kernel."""
+        traffic = wanted_traffic(setup, case)
+        kernel = traffic.kernel_us / 1e6
+        interval = 1 / traffic.rate if traffic.rate else kernel
+        return 1.5 * traffic.requests * interval + 2 * sum(map(len, shapes(setup))) * kernel
+
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
         traffic, models, traits = traffic_for(bench.setup, case), shapes(bench.setup), bench.traits
         service = Service(bench, traffic.kernel_us * 1000, traffic.rate and 10**9 // traffic.rate)
@@ -136,11 +146,14 @@ class HotSwap(Suite):
                 staging.renew()
                 with service.running():
                     swaps.advance(max(2, traffic.requests // len(models)) * service.interval_ns)
-                swaps.loaded.check_weights()
+                swaps.check()
                 held.append(meter.read().total)
             freeing["unload"], copying["load"], copying["swap"] = swaps.seconds()
 
         control, beside = service.stints[0], Served.join(service.stints[1:])
+        if traffic.rate and control.service_ns > service.interval_ns:
+            figures.remark("overloaded even with no swap: latencies grow with the run's length")
+        figures.needed_cores(2)
         with figures.batch(GPU_BOUND) as times:
             times["control_p50"], times["control_p99"] = map(control.percentile, (50, 99))
             times["request_p50"], times["request_p99"] = map(beside.percentile, (50, 99))

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from allocators import CudaError, Memory, Unsupported
+from allocators import Memory, Unsupported
 from allocators.settings import positive_size
 from allocators.sizes import GiB, KiB, MiB, round_up
 from allocbench.measure.bench import Bench
@@ -14,6 +14,7 @@ from allocbench.measure.routes import (
     Route,
     enable_peer_access,
     lane_blocks,
+    refusable,
 )
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
@@ -33,7 +34,6 @@ ROUTES = (Route.DIRECT, Route.PEER_API, Route.STAGED, Route.HOST)
 SMALL_BYTES = 4 * KiB
 CHECKED_BYTES = MiB + WORD  # on the pairs that are not timed
 ALLOCATIONS = 16
-INVALID_VALUE = 1
 
 
 def copy_bytes(setup: Setup) -> int:
@@ -100,12 +100,8 @@ class Peer(Suite):
             passage = Passage.open(bench, route, sender, receiver, room)
             Spans.at(sender, Memory.DEVICE, source, size, seed).fill()
             where = f"the {case['route']} route from lane {pair[0]} to lane {pair[1]}"
-            try:
+            with refusable(where):
                 seconds = passage.send(target, source, size)
-            except CudaError as error:
-                if error.code != INVALID_VALUE:
-                    raise
-                raise Unsupported(f"the driver refuses {where} ({error}); see `doctor`") from error
             Spans.at(receiver, Memory.DEVICE, target, size, seed).check(where)
             return seconds
 
@@ -121,6 +117,8 @@ class Peer(Suite):
 
 def measure_allocating(bench: Bench, figures: Figures) -> None:
     """The time per block on a new allocator, whose memory has yet to be mapped for the peers."""
+    if not bench.traits.resets:
+        raise Unsupported("it can't be started afresh, with peer access off and then on")
 
     def measure_cold(metric: str, **settings: bool) -> None:
         spec = replace(bench.spec, settings={**bench.spec.settings, **settings})

@@ -89,6 +89,7 @@ class Pipeline(Suite):
         allocators = bench.start_on_all()
         if len(bench.lanes) > 1:
             bench.need_threads()
+            figures.needed_cores(len(bench.lanes))
         in_place = pinned and bench.traits.memory is Memory.MAPPED
         memory = Memory.MAPPED if in_place else arrays.memory
 

@@ -112,11 +112,11 @@ class Replay(Suite):
         if meter.reliable and not meter.on_host:
             figures.set("growth_bytes", max(0, meter.read().total - first_peak))
 
-        if traits.caches:
+        if traits.caches and traits.resets:
             figures.time("startup", SYSTEM, playback.restart)
             figures.time("first_pass", SYSTEM, playback.run)
-        else:  # it keeps nothing from one pass to the next
+        elif traits.resets:  # it keeps nothing from one pass to the next
             figures.derive("first_pass", "allocator_time", 1)
         figures.notes |= {"calls": playback.calls, "trace": trace.digest}
         if len(trace.peaks) > len(bench.lanes):
-            figures.notes["remark"] = f"{len(trace.peaks)} devices played on {len(bench.lanes)}"
+            figures.remark(f"{len(trace.peaks)} devices played on {len(bench.lanes)}")

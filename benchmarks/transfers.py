@@ -113,7 +113,7 @@ def break_even(ends: "Ends", nbytes: int, figures: Figures) -> None:
         if copied < CLEAR_WIN * in_place:
             figures.set("copy_wins_at", reads)
             return
-    figures.notes["remark"] = f"copying first does not win within {reads} reads"
+    figures.remark(f"copying first does not win within {reads} reads")
 
 
 def pin(bench: Bench, nbytes: int, figures: Figures) -> None:

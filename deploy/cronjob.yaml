@@ -47,7 +47,7 @@ spec:
                   value: /locks
               resources:
                 requests: # no CPU limit: throttling would look like a slow driver
-                  cpu: "4"
+                  cpu: "8"
                   memory: 16Gi
                 limits:
                   nvidia.com/gpu: 1

@@ -1,4 +1,4 @@
-// Pluggable allocators that keep freed blocks: one sound, and two that are each wrong in one way.
+// Pluggable allocators that keep freed blocks: one sound, and three that are each wrong in one way.
 #include <map>
 #include <mutex>
 #include <vector>
@@ -35,3 +35,14 @@ extern "C" void* overlapping_take(size_t, int device, void* stream) {
   return base + count++ % 4096 * 512;
 }
 extern "C" void overlapping_keep(void*, size_t, int, void*) {}
+
+// Sound, but for its fifth and sixth blocks, which are one.
+static void* shared;
+extern "C" void* once_take(size_t nbytes, int device, void* stream) {
+  static size_t count;
+  if (++count != 5 && count != 6) return take(nbytes, device, stream);
+  return shared = shared ? shared : allocate(nbytes, device, stream);
+}
+extern "C" void once_keep(void* pointer, size_t nbytes, int device, void* stream) {
+  if (pointer != shared) keep(pointer, nbytes, device, stream);
+}

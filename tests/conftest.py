@@ -70,7 +70,7 @@ def plugin(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def caches(tmp_path_factory):
-    """The specs of the plugins in caches.cpp: `sound`, `hasty` and `overlapping`."""
+    """The specs of the plugins in caches.cpp: `sound`, `hasty`, `overlapping` and `once`."""
     spec = compiled_plugin("caches", tmp_path_factory.mktemp("caches"))
-    prefixes = {"sound": "", "hasty": "hasty_", "overlapping": "overlapping_"}
+    prefixes = {"sound": "", "hasty": "hasty_", "overlapping": "overlapping_", "once": "once_"}
     return {name: f"{spec},alloc={p}take,free={p}keep" for name, p in prefixes.items()}

@@ -39,6 +39,7 @@ def test_sizes_are_shown_in_three_digits():
         ("host-caching:upstream=pined", "did you mean 'pinned'"),
         ("zero-copy:write_combined=ture", "did you mean 'true'"),
         ("rmm-pool:initial=2GiB,max=1GiB", "over its max"),
+        ("rmm-binning:min_exponent=23", "over its max"),
         ("torch:backend=cudaMallocAsync,expandable=true", "ignores the setting 'expandable'"),
         ("plugin", "missing a required argument: 'path'"),
         ("plugin:path=absent.so", "no file 'absent.so'"),

@@ -68,7 +68,7 @@ def test_every_free_order_passes(cli, any_driver, caches):
         _, requested, held = row.curves["bytes"]
         assert figures["peak_bytes"] == pytest.approx(max(held), rel=1e-3)
         assert figures["peak_over_requested"] == pytest.approx(max(held) / max(requested), rel=2e-3)
-        assert row.notes == {"call_path": "native", "calls": 1}
+        assert (row.notes["call_path"], row.notes["calls"]) == ("native", 1)
 
 
 def test_faulty_backends_end_as_wrong_data(cli, any_driver, caches):
@@ -152,3 +152,8 @@ def host_peak_of_long_trace():
 
 def test_a_long_program_is_not_counted_as_the_allocators_memory(on_standin):
     assert on_standin(host_peak_of_long_trace) <= MiB
+
+
+def test_managed_memory_is_touched_before_it_is_weighed(cli):
+    (row,) = cli.measure(*cli.driver(), "-schurn:pattern=rmm,allocations=40", "-amanaged")
+    assert row["metrics"]["peak_over_requested"]["value"] >= 1

@@ -71,3 +71,10 @@ def test_a_heap_that_does_not_fit_costs_only_its_rows(cli):
     rows = cli.measure(*cli.driver(fail="cuCtxSetLimit:2"), *GROWTH, "-a", "cuda-malloc")
     for strategy, status in statuses(rows).items():
         assert status == ("out-of-memory" if strategy.startswith("heap") else "ok")
+
+
+def test_a_heap_that_refuses_blocks_costs_only_its_rows(cli):
+    rows = cli.measure(*cli.driver(largest_heap_block=512), *GROWTH, "-a", "cuda-malloc")
+    failed = {row["params"]["strategy"]: row["reason"] for row in rows if row["status"] != "ok"}
+    assert failed.keys() == {"heap-zero-copy", "heap-staged"}
+    assert all("malloc in a kernel failed" in reason for reason in failed.values())

@@ -58,3 +58,10 @@ def test_a_ring_needs_two_peers_for_each_gpu(cli):
 def test_hints_need_concurrent_access_on_every_gpu(cli):
     rows = cli.measure(*cli.driver(no_concurrent_managed=0b10), *HALO, "-a", "managed")
     assert [row["status"] for row in rows] == ["ok", "skipped", "skipped"]
+
+
+def test_a_refused_way_through_the_host_is_skipped(cli):
+    driver = cli.driver(devices=4, peer_group=2, pool_copy_fault=1)
+    (row,) = cli.measure(*driver, *HALO, "-a", "async-pool")
+    assert row["status"] == "skipped"
+    assert "the driver refuses" in row["reason"]

@@ -26,3 +26,8 @@ def test_memory_is_not_reported_where_the_gpu_shares_it(cli):
     (result,) = cli.measure(*cli.driver(integrated=True), *hot_load(cli, "cuda-malloc"))
     assert (result["status"], "peak_bytes" in result["metrics"]) == ("ok", False)
     assert "shares its memory" in result["notes"]["memory"]
+
+
+def test_a_plugin_has_one_cold_load(cli, caches):
+    (row,) = cli.measure(*cli.driver(), *hot_load(cli, caches["sound"]))
+    assert [name for name in row["metrics"] if name.startswith("cold")] == ["cold_load"]

@@ -1,8 +1,13 @@
+import os
+
 import numpy as np
 import pytest
+from commands import value
 
 from allocators.sizes import KiB, MiB
+from allocbench.measure import plan
 from allocbench.measure.serving import Served, Swaps
+from allocbench.measure.suite import Case, Setup, suites
 from allocbench.store.history import History
 
 SHORT = "hot_swap:requests=10"
@@ -57,11 +62,45 @@ def test_a_schedule_that_cannot_be_kept_is_skipped(cli, workload):
     assert "fill a second" in results[0]["reason"]
 
 
+def test_one_bad_load_among_many_ends_as_wrong_data(cli, caches):
+    options = ["-a", caches["once"], "--workload", cli.model([KiB, KiB]), *cli.driver()]
+    (row,) = cli.measure("-s", "hot_swap:service=light,requests=300", *options, expect=1)
+    assert row["status"] == "wrong-data"
+
+
+def test_a_plugins_cache_is_counted_in_every_case(cli, caches, workload):
+    rows = cli.measure("-s", SHORT, "-a", caches["sound"], *workload, *cli.driver())
+    assert [value(row, "peak_bytes") > 2 * MiB for row in rows] == [True] * 3
+
+
+def test_a_service_that_cannot_keep_its_rate_says_so(cli, workload):
+    driver = cli.driver(slow="cuLaunchKernel:2000")
+    (row,) = cli.measure("-s", f"{SHORT},service=light", "-aslab", *workload, *driver)
+    assert "overloaded" in row["notes"]["remark"]
+
+
+def test_a_single_core_is_remarked_on(cli, workload):
+    cores, options = os.sched_getaffinity(0), ["-aslab", *workload, *cli.driver()]
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        (row,) = cli.measure("-s", f"{SHORT},service=saturated", *options)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert row["notes"]["remark"] == "2 threads shared 1 core"
+
+
+@pytest.mark.parametrize(("settings", "seconds"), [({"rate": 3}, 80), ({"requests": 100_000}, 150)])
+def test_the_deadline_allows_for_the_requests(settings, seconds):
+    setup, case = Setup("slab", settings), Case({"service": "light"})
+    assert plan._deadline(suites()["hot_swap"], setup, [case]) > 60 + seconds
+
+
 class Step:
     """Stands for a model and for both of its programs, which take the times given."""
 
     def __init__(self, *spans):
-        self.unload = self.load_with_weights = self
+        self.unload = self.load_with_weights = self.blocks = self
+        self.pointers = self.sizes = np.ones(1)
         self.play, self.run = iter(spans).__next__, lambda: None
 
 

@@ -1,7 +1,7 @@
 import pytest
 from commands import value
 
-from allocators.sizes import GiB
+from allocators.sizes import GiB, MiB
 
 
 def test_transfers_cover_every_kind_of_memory(cli, any_driver):
@@ -34,3 +34,9 @@ def test_a_copy_that_writes_nothing_is_wrong_data(cli, kind):
     options = ["-s", "transfers:max_bytes=4KiB", "-a", allocator]
     results = cli.measure(*cli.driver(drop_copies=kind), *options, expect=1)
     assert {(result["status"], len(result["metrics"])) for result in results} == {("wrong-data", 0)}
+
+
+def test_a_pinned_cache_rounds_up_just_above_a_power_of_two(cli):
+    rows = cli.measure(*cli.driver(), "-stransfers", "-ahost-caching:upstream=pinned")
+    held = {row["params"]["bytes"] / MiB: value(row, "host_bytes") / MiB for row in rows}
+    assert held == pytest.approx({33: 36, 129: 144}, abs=1)

@@ -25,9 +25,10 @@ def _library_path(text: str) -> str:
 
 
 class Plugin(Allocator):
-    """PyTorch frees such blocks on the allocating stream, so no more is asked of the library."""
+    """PyTorch frees such blocks on the allocating stream, so no more is asked of the library.
+    It may keep what is freed, and has no call that would make it let go."""
 
-    traits = Traits(Memory.DEVICE, FreeOrder.ALLOCATING_STREAM, caches=False)
+    traits = Traits(Memory.DEVICE, FreeOrder.ALLOCATING_STREAM, caches=False, resets=False)
     parsers = {"path": _library_path, "alloc": str, "free": str}
 
     def __init__(

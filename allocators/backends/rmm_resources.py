@@ -99,9 +99,20 @@ class RmmBinning(RmmResource):
     """Fixed-size bins of 2**min_exponent to 2**max_exponent bytes, over an empty pool."""
 
     parsers = {"min_exponent": whole(8, 30), "max_exponent": whole(8, 30)}
+    _LOW, _HIGH = 18, 22
+
+    @classmethod
+    def traits_for(
+        cls, min_exponent: int = _LOW, max_exponent: int = _HIGH, **settings: Any
+    ) -> Traits:
+        if min_exponent > max_exponent:
+            raise SpecError(
+                f"rmm-binning's min_exponent, {min_exponent}, is over its max, {max_exponent}"
+            )
+        return cls.traits
 
     def __init__(
-        self, device: cuda.Device | None, *, min_exponent: int = 18, max_exponent: int = 22
+        self, device: cuda.Device | None, *, min_exponent: int = _LOW, max_exponent: int = _HIGH
     ) -> None:
         def make(mr: Any) -> Any:
             pool = mr.PoolMemoryResource(mr.CudaMemoryResource(), 0)

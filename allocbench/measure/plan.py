@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,17 +59,17 @@ class Planner:
             rows.append(self._row(suite, setup, Case()))
             rows[-1].skipped = str(error)
             return
-        runnable, largest = {}, 0
-        for case in cases:
+        processes: dict[int | None, dict[int, Case]] = {}
+        for index, case in enumerate(cases, len(rows)):
             rows.append(row := self._row(suite, setup, case))
-            need = suite.footprint(setup, case)
-            row.memory, row.skipped = memory.value, self._misfit(suite, setup, need)
+            row.memory = memory.value
+            row.skipped = self._misfit(suite, setup, suite.footprint(setup, case))
             if not row.skipped:
-                runnable[len(rows) - 1] = case
-                largest = max(largest, need.device * len(setup.devices) + need.host)
-        if runnable:
-            deadline = self._request.timeout or 60 + 10 * len(setup.devices) + 15 * largest // GiB
-            self._plan.jobs.append(Job(suite.name, setup, runnable, deadline))
+                alone = case.alone or not setup.traits.resets
+                processes.setdefault(index if alone else None, {})[index] = case
+        for shared in processes.values():
+            deadline = self._request.timeout or _deadline(suite, setup, shared.values())
+            self._plan.jobs.append(Job(suite.name, setup, shared, deadline))
 
     def _row(self, suite: Suite, setup: Setup, case: Case) -> Row:
         params = {**setup.settings, **case.params}
@@ -104,6 +104,13 @@ class Planner:
             return None
         self._too_big.append(reason)
         return reason
+
+
+def _deadline(suite: Suite, setup: Setup, cases: Collection[Case]) -> int:
+    lanes, needs = len(setup.devices), [suite.footprint(setup, case) for case in cases]
+    largest = max(need.device * lanes + need.host for need in needs)
+    expected = sum(suite.expected_seconds(setup, case) for case in cases)
+    return 60 + 10 * lanes + 15 * largest // GiB + int(2 * expected)
 
 
 def why_not_here(suite: Suite, devices: tuple[int, ...]) -> str | None:

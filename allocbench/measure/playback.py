@@ -104,15 +104,23 @@ class Playback:
         Reports the peak, `peak_over_requested`, and the curve `bytes`: step, requested and held.
         """
         bench = self._bench
-        if len(self._streams) > 1 and bench.lane.gpu and bench.traits.memory.for_kernels:
-            sizes = np.minimum(self._trace.sizes[:_PROBED_BLOCKS], _PROBED_BYTES)
-            check_reuse_across_streams(bench, sizes)
+        if bench.traits.resets:
+            self._check_reuse()
         limit_memory(bench, limit_bytes)
         with self._checking() if verifying else nullcontext():
             meter = bench.meter()
             self._start_allocators()
             self._measure_memory(figures, meter, verifying)
+        if not bench.traits.resets:  # the blocks that it keeps would have been handed out unseen
+            self._check_reuse()
+        figures.needed_cores(self.threads)
         return meter
+
+    def _check_reuse(self) -> None:
+        bench = self._bench
+        if len(self._streams) > 1 and bench.lane.gpu and bench.traits.memory.for_kernels:
+            sizes = np.minimum(self._trace.sizes[:_PROBED_BLOCKS], _PROBED_BYTES)
+            check_reuse_across_streams(bench, sizes)
 
     def restart(self) -> float:
         """Replaces the allocator with a new one. Returns the seconds that it took to start."""
@@ -138,15 +146,21 @@ class Playback:
 
     def _measure_memory(self, figures: Figures, meter: Meter, verifying: bool) -> None:
         self._passes += 1
+        touch = self._bench.traits.memory in (Memory.PAGEABLE, Memory.MANAGED)  # to be resident
+
+        def read() -> int:
+            if touch:
+                self._bench.drain()
+            return meter.read().total
+
         with meter.ignoring():
             self._make_blocks()
-            touch = self._bench.traits.memory is Memory.PAGEABLE  # or they would not be resident
             steps = self._program(np.arange(self.calls), with_data=touch or verifying).steps()
             requested = [next(steps)]
-        held = [meter.read().total]
+        held = [read()]
         for live in steps:
             requested.append(live)
-            held.append(meter.read().total)
+            held.append(read())
             if not meter.on_host:  # its arrays would be counted; `verify` finds overlaps too
                 check_disjoint(*self._blocks)
         self._program(np.arange(self.calls, len(self._events)), with_data=verifying).run()

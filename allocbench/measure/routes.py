@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import permutations
 
 import numpy as np
 
+from allocators import CudaError, Unsupported
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane, Stream
@@ -18,6 +20,7 @@ from allocbench.measure.verify import WORD, check_disjoint
 
 THROUGH_HOST = "no peer access: went through the host"
 CLOSED_TO_PEERS = "its memory is closed to peers, so copies may go through the host"
+_INVALID_VALUE = 1
 
 
 class Route(StrEnum):
@@ -39,6 +42,17 @@ def enable_peer_access(lanes: Iterable[Lane]) -> None:
     for device, peer in permutations(devices.values(), 2):
         if device.can_access(peer):
             device.enable_access(peer)
+
+
+@contextmanager
+def refusable(route: str) -> Iterator[None]:
+    """Skips the case if the driver rejects a copy, as it does under the CUDA 11.2 fault."""
+    try:
+        yield
+    except CudaError as error:
+        if error.code != _INVALID_VALUE:
+            raise
+        raise Unsupported(f"the driver refuses {route} ({error}); see `doctor`") from error
 
 
 def lane_blocks(bench: Bench, sizes: list[int]) -> list[Blocks]:

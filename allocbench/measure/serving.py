@@ -18,7 +18,7 @@ from allocbench.measure import loop
 from allocbench.measure.bench import Bench
 from allocbench.measure.model import Model
 from allocbench.measure.program import Program
-from allocbench.measure.verify import WORD, Tally, new_seed
+from allocbench.measure.verify import WORD, Tally, check_addresses, new_seed
 
 REQUEST_BYTES = MiB
 MOST_REQUESTS = 1 << 19
@@ -39,6 +39,12 @@ class Served(NamedTuple):
     @property
     def latencies(self) -> NDArray[np.float64]:
         return (self.done - self.due) / 1e9
+
+    @property
+    def service_ns(self) -> float:
+        """What a request usually takes once its turn has come."""
+        turns = np.maximum(self.due, np.concatenate([self.due[:1], self.done[:-1]]))
+        return float(np.median(self.done - turns))
 
     def percentile(self, percent: float) -> float:
         return float(np.percentile(self.latencies, percent))
@@ -118,6 +124,7 @@ class Swaps:
         self._models = models
         self._loads = [model.load_with_weights for model in models]
         self._log: list[tuple[int, int, int, int]] = []
+        self._unchecked: list[tuple[NDArray[np.uint64], NDArray[np.uint64]]] = []
         self._loads[0].run()
 
     @property
@@ -135,6 +142,13 @@ class Swaps:
     def _swap(self) -> None:
         load = self._loads[(len(self._log) + 1) % len(self._models)]
         self._log.append((*self.loaded.unload.play(), *load.play()))
+        self._unchecked.append((self.loaded.blocks.pointers.copy(), self.loaded.blocks.sizes))
+
+    def check(self) -> None:
+        """The addresses of every load since the last check, and the weights of the latest."""
+        while self._unchecked:
+            check_addresses(*self._unchecked.pop())
+        self.loaded.check_weights()
 
     def seconds(self) -> tuple[float, ...]:
         """Of an unload, a load and a swap: each model's median, averaged over the models."""

@@ -44,6 +44,8 @@ class Case:
     params: Params = field(default_factory=dict)
     headline: bool = True
     """Other cases are left out of the short tables, and their metrics count as details."""
+    alone: bool = False
+    """Gets a process to itself, because an earlier case would leave something behind."""
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]
@@ -114,6 +116,10 @@ class Suite(ABC):
 
     @abstractmethod
     def footprint(self, setup: Setup, case: Case) -> Footprint: ...
+
+    def expected_seconds(self, setup: Setup, case: Case) -> float:
+        """Roughly, where the settings can make a case far longer than its footprint suggests."""
+        return 0
 
     def remedy(self, setup: Setup, share: float) -> str:
         """What to add to the message when only that share of the footprint is free."""

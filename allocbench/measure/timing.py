@@ -1,6 +1,7 @@
 """Collects one process's figures for one row, each time beside the CPU reference."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -79,6 +80,15 @@ class Figures:
             figures["host_bytes"] = meter.peak.host
         for metric, value in figures.items():
             self.set(metric, value)
+
+    def remark(self, text: str) -> None:
+        """Something that a reader of the figures must know."""
+        self.notes["remark"] = "; ".join(filter(None, (self.notes.get("remark"), text)))
+
+    def needed_cores(self, threads: int) -> None:
+        """For threads that spin. With fewer cores, the scheduler sets their times."""
+        if (cores := len(os.sched_getaffinity(0))) < threads:
+            self.remark(f"{threads} threads shared {cores} core{'s' * (cores > 1)}")
 
     def curve(self, name: str, *columns: ArrayLike) -> None:
         """Columns of equal length, for the report. Keep them to about a hundred points."""

@@ -41,7 +41,10 @@ def new_seed() -> int:
 def check_disjoint(*groups: Blocks) -> None:
     """No two live blocks overlap, and each is aligned for the checks."""
     pointers = np.concatenate([blocks.pointers for blocks in groups])
-    sizes = np.concatenate([blocks.sizes for blocks in groups])
+    check_addresses(pointers, np.concatenate([blocks.sizes for blocks in groups]))
+
+
+def check_addresses(pointers: NDArray[np.uint64], sizes: NDArray[np.uint64]) -> None:
     order = np.argsort(pointers)[np.count_nonzero(pointers == 0) :]
     pointers, sizes = pointers[order], sizes[order]
     if overlaps := np.count_nonzero(pointers[:-1] + sizes[:-1] > pointers[1:]):

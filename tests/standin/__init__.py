@@ -26,6 +26,7 @@ SETTINGS = {
     "serial": "a number that goes into the UUIDs, to keep parallel tests' GPU locks apart",
     "memory": "bytes a device; 4 GiB by default",
     "pin_limit": "bytes that can be pinned or registered; no limit by default",
+    "largest_heap_block": "the most bytes that `malloc` gives a kernel; no limit by default",
     "peers": "whether devices can access each other; they can by default",
     "peer_group": "only runs of this many devices can access each other",
     "most_peers": "how many peers a device can be connected to; 8 by default",

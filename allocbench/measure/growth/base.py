@@ -13,7 +13,6 @@ from allocators.sizes import KiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.growth.schedule import Ints, Schedule, starts
-from allocbench.measure.meter import Meter
 from allocbench.measure.program import THREADS_PER_BLOCK, Program
 from allocbench.measure.timing import SYSTEM
 from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
@@ -39,7 +38,7 @@ class Strategy(ABC):
         self._table = bench.buffer("zero-copy", schedule.table_bytes, name="table")
         bench.load_kernels("moves")
         self._program().launch("move_each", self.stream, 1, self._table, 0).wait(self.stream).run()
-        self.meter = self._new_meter()
+        self.meter = bench.meter()
 
     def start(self) -> float:
         """Returns the seconds that it took."""
@@ -76,12 +75,9 @@ class Strategy(ABC):
         """Where those bytes of those arrays lie: each piece's array, offset, size and address."""
         return arrays, begin, end - begin, self.addresses[arrays] + begin
 
-    def _deliver(self, nbytes: int) -> int:
-        """Where the kernel finds a step's new bytes."""
-        return self._source
-
-    def _new_meter(self) -> Meter:
-        return self.bench.meter()
+    def _deliver(self, owners: Ints, sizes: Ints) -> Ints:
+        """Where the kernel finds a step's new bytes, for pieces of these arrays."""
+        return self._source + starts(sizes)
 
     def _step(self, step: int) -> float:
         arrays, before, after = self.schedule.growing(step)
@@ -89,9 +85,8 @@ class Strategy(ABC):
         Spans.at(self.bench.lane, Memory.MAPPED, self._source + starts(added), added, firsts).fill()
         self._seconds = 0.0
         self._make_room(step)
-        source = self._deliver(int(added.sum()))
-        _, _, sizes, addresses = self._pieces(arrays, before, after)
-        self._move(addresses, source + starts(sizes), sizes)
+        owners, _, sizes, addresses = self._pieces(arrays, before, after)
+        self._move(addresses, self._deliver(owners, sizes), sizes)
         self._weigh()
         return self._seconds
 

@@ -16,7 +16,6 @@ from allocbench.measure.blocks import Blocks
 from allocbench.measure.growth.base import Strategy
 from allocbench.measure.growth.schedule import CHUNK_BYTES, Ints, Schedule, starts
 from allocbench.measure.lane import PAGE_BYTES
-from allocbench.measure.meter import Meter
 from allocbench.measure.timing import GPU_BOUND, SYSTEM
 from allocbench.measure.verify import WORD, cut
 
@@ -151,17 +150,12 @@ class Heap(Strategy):
     The large array is reallocated from the host, since a heap that holds the small ones refuses it.
     """
 
-    grow_k = GPU_BOUND
     remark = "in-kernel malloc"
     _large: Blocks | None = None
 
-    def _new_meter(self) -> Meter:
-        # A heap lasts as long as its process, so later cases count from before the first.
-        return self.bench.once("heap meter", self.bench.meter)
-
     def start(self) -> float:
         super().start()
-        seconds = self.bench.once("heap", self._reserve)
+        seconds = self._reserve()
         self.bench.defer(self._each, "free_each", self.addresses[1:])
         return seconds
 
@@ -211,15 +205,19 @@ class Heap(Strategy):
 
 
 class StagedHeap(Heap):
-    """The same, with the new bytes first copied to a buffer on the device."""
+    """The same, with the heap's new bytes first copied to a buffer on the device."""
 
     _staging = 0
 
-    def _deliver(self, nbytes: int) -> int:
+    def _deliver(self, owners: Ints, sizes: Ints) -> Ints:
+        sources, small = super()._deliver(owners, sizes), owners > 0
         if not self._staging:
-            self._staging = self._take(int(np.diff(self.schedule.sizes.sum(axis=1)).max()))
-        self._run(self._program().copy(self._staging, self._source, nbytes, self.stream))
-        return self._staging
+            self._staging = self._take(int(np.diff(self.schedule.sizes[:, 1:].sum(axis=1)).max()))
+        if small.any():
+            first, nbytes = int(sources[small][0]), int(sizes[small].sum())
+            self._run(self._program().copy(self._staging, first, nbytes, self.stream))
+            sources[small] += self._staging - first
+        return sources
 
 
 STRATEGIES: dict[str, type[Strategy]] = {

@@ -81,6 +81,7 @@ void read_config() {
   config.serial = number("serial");
   config.memory = number("memory", 4096 * MiB);
   config.pin_limit = number("pin_limit", ~0ull);
+  config.largest_heap_block = number("largest_heap_block", ~0ull);
   config.peers = number("peers", 1);
   config.peer_group = std::max(number("peer_group", 8), 1ull);
   config.most_peers = number("most_peers", 8);

@@ -65,6 +65,8 @@ static void run(const Function& function, const std::vector<u64>& arguments) {
     if (!block) refuse(ILLEGAL_ADDRESS, " is pageable, freed or not allocated yet");
     else if (!accessible(*block, device)) refuse(ILLEGAL_ADDRESS, " is closed to this device");
     else if (address % alignment) refuse(MISALIGNED_ADDRESS, " is misaligned");
+    else if (block->kind == MANAGED && !block->touched)
+      block->touched = true, block->device->used += block->nbytes;
   }
   if (device.error) return;
   running_on = &device;
@@ -108,7 +110,7 @@ void* heap_allocate(u64 nbytes) try {
   Heap& heap = heaps[running_on->ordinal];
   if (!heap.start) resize_heap(*running_on, running_on->limits[2]);
   heap.used = true;
-  if (nbytes > heap.nbytes) return nullptr;
+  if (nbytes > std::min(heap.nbytes, config.largest_heap_block)) return nullptr;
   nbytes = round_up(std::max(nbytes, 1ull), 16);
   u64 start = heap.idle.take(nbytes);
   if (start) heap.sizes[start] = nbytes;

@@ -82,6 +82,7 @@ void release(const Block& block) {
   live.erase(block.start);
   if (block.on_host()) pinned_bytes -= block.nbytes;
   if (block.kind == PINNED || block.kind == MANAGED) retire_addresses(block.start, block.nbytes);
+  if (block.touched) device.used -= block.nbytes;
   if (block.kind != DEVICE) return;
   if (!is_small(block.nbytes)) return return_memory(device, block.start, block.nbytes);
   scrub(block.start, block.nbytes);
@@ -185,7 +186,8 @@ API(cuPointerGetAttribute, INIT, void* out, int attribute, u64 address) {
   }
 }
 
-// Managed memory never migrates here: hints are only checked, and it takes no device memory.
+// Managed memory never migrates here: hints are only checked. It counts against its own device
+// from the first kernel that is given it.
 API(cuMemAllocManaged, CONTEXT, u64* out, u64 nbytes, unsigned flags) {
   require(nbytes && (flags == 1 || flags == 2));
   add_block({MANAGED, &current(), *out = take_addresses(nbytes), nbytes});

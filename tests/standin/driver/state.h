@@ -42,7 +42,7 @@ inline u64 round_up(u64 n, u64 unit) { return (n + unit - 1) / unit * unit; }
 struct Config {
   int devices, peer_group, most_peers;
   string name, drop_copies, pool_copy_fault;
-  u64 serial, memory, pin_limit, no_concurrent_managed;
+  u64 serial, memory, pin_limit, largest_heap_block, no_concurrent_managed;
   bool peers, mig, integrated, explain, no_pools, no_vmm, no_host_register;
 };
 void read_config();
@@ -70,6 +70,7 @@ struct Block {
   Mark allocated = {};            // POOLED: where in its stream the block begins to exist
   shared_ptr<void> backing = {};  // MAPPED: keeps the physical memory
   unsigned access = 0;            // MAPPED, PINNED, REGISTERED: a bit for each device
+  bool touched = false;           // MANAGED: a kernel has been given it
   bool on_host() const { return kind == PINNED || kind == REGISTERED; }
 };
 using Blocks = std::map<u64, shared_ptr<Block>>;
