@@ -51,7 +51,7 @@ class Replay(Suite):
     for time. `first_pass` is the same trace on a new allocator.
     """
 
-    version = "1"
+    version = "2"
     metrics = {
         "allocator_time": HEADLINE_SECONDS,
         "call_p99": SECONDS,

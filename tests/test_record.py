@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from allocbench.traces import read
-from allocbench.traces.pairing import CALL
+from allocbench.traces.pairing import PACED_CALL
 from allocbench.workflows import recorder
 
 FAKES = Path(__file__).with_name("fakes")
@@ -45,8 +45,8 @@ def calls(cli):
 
 
 def test_the_recorder_writes_calls_as_the_reader_has_them():
-    call = (True, 1 << 63, 2, 3, 4, 5)
-    assert recorder.CALL.pack(*call) == np.array([call], CALL).tobytes()
+    call = (True, 1 << 63, 2, 3, 4, 5, True)
+    assert recorder.CALL.pack(*call) == np.array([call], PACED_CALL).tobytes()
 
 
 def test_output_arguments_and_exit_code_are_kept(cli, command):
@@ -104,6 +104,17 @@ def test_a_program_that_fails_leaves_its_trace(cli, command, ending, code):
     process = cli.start(*command(f"import os, torch; torch.Tensor(5); {ending}"))
     process.communicate(timeout=30)
     assert (process.returncode, calls(cli)) == (code, [5])
+
+
+def test_cupy_is_asked_whether_its_stream_is_idle_but_not_during_a_capture(cli, command):
+    program = """
+        import cupy
+        for cupy.thread.busy, cupy.thread.capturing in (0, 0), (1, 0), (0, 1), (0, 0):
+            cupy.cuda.alloc(10)
+    """
+    cli(*command(program))
+    trace = read(cli.folder / "out.trace")
+    assert (trace.idle.tolist(), trace.default_streams) == ([True, False, False, True], (0,))
 
 
 def test_cupy_is_recorded_on_every_thread_and_under_any_allocator(cli, command):

@@ -4,7 +4,7 @@ import pytest
 from allocators.sizes import KiB, MiB
 from allocbench.store.history import History
 from allocbench.traces import Trace, write
-from allocbench.traces.pairing import as_calls, from_calls
+from allocbench.traces.pairing import PACED_CALL, as_calls, from_calls
 from allocbench.traces.reshaping import in_turn, models_of, peak_on, scaled, shipped_trace
 
 GROWING = [(False, 1, 4), (True, 1, 4), (False, 2, 6), (False, 3, 2), (True, 2, 6)]
@@ -29,7 +29,7 @@ def figures(row):
 def test_the_shipped_trace_is_the_recorded_training_run():
     trace = shipped_trace()
     assert (len(trace.events), trace.peak_bytes) == (12_710, 6_419_855_304)
-    assert trace.reserved_bytes == 6_878_658_560
+    assert (trace.reserved_bytes, trace.default_streams) == (6_878_658_560, (0,))
 
 
 def test_scaling_keeps_every_block():
@@ -60,6 +60,24 @@ def test_held_bytes_are_set_against_requested(cli, any_driver, growing):
     _, requested, held = History(cli.results).find(None).load().rows[1].curves["bytes"]
     assert np.round(np.divide(requested, MiB)).tolist() == [0, 4, 0, 6, 8, 2, 2, 2]
     assert np.round(np.divide(held, MiB)).tolist() == [0, 4, 4, 10, 12, 12, 12, 12]
+
+
+@pytest.mark.parametrize(("idle", "mib"), [(True, 32), (False, 64)])
+def test_a_free_is_done_only_where_the_program_found_the_gpu_idle(cli, idle, mib):
+    calls = [(False, 32, True), (True, 32, False), (False, 16, True), (True, 16, False)]
+    rows = [(frees, 1, n * MiB, 0, 0, 0, flag) for frees, n, flag in [*calls, (False, 32, idle)]]
+    write(from_calls("test", np.array(rows, PACED_CALL)), path := cli.folder / "paced.trace")
+    (row,) = cli.measure("-sreplay", "-aasync-pool:release=max", "--workload", path, *cli.driver())
+    assert figures(row)["peak_bytes"] == mib * MiB
+
+
+def test_the_default_stream_is_played_as_that(cli):
+    """The harness needs one stream of its own, and can't make a second."""
+    driver = cli.driver(fail="cuStreamCreate:2@2")
+    for handle, status in (0, "ok"), (7, "out-of-memory"):
+        calls = [(False, 1, KiB, 0, 9, 0), (False, 2, KiB, 0, handle, 0)]
+        (row,) = cli.measure("-sreplay", "-apinned", *trace_file(cli, calls), *driver)
+        assert row["status"] == status
 
 
 def test_a_limit_makes_a_cache_flush_or_names_the_event(cli, growing):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from allocators import Allocator, FreeOrder, Memory, OutOfMemory
 from allocators.sizes import MiB, format_size
 from allocbench.measure import loop
+from allocbench.measure.backlog import Backlog
 from allocbench.measure.ballast import limit_memory
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
@@ -68,15 +69,19 @@ class Playback:
         self._events = events = closed_events(trace)
         self._pauses = np.zeros(len(events), bool)
         self._pauses[np.asarray(pauses, int)] = True
+        self._idle = np.zeros(len(events), bool)
+        self._idle[~events["frees"]] = trace.idle if trace.idle is not None else False
 
-        _, firsts, self._stream_of = np.unique(
+        numbers, firsts, self._stream_of = np.unique(
             events["stream"], return_index=True, return_inverse=True
         )
         self._homes = self._stream_of[~events["frees"]][events["block"]]
         devices = np.unique(trace.devices[events["block"][firsts]], return_inverse=True)[1]
         self._lane_of = devices % len(bench.lanes)
         self._streams = [
-            bench.lanes[lane].streams(1 + np.count_nonzero(self._lane_of[:index] == lane))[-1]
+            Stream(bench.lanes[lane], 0)
+            if numbers[index] in trace.default_streams
+            else bench.lanes[lane].streams(1 + np.count_nonzero(self._lane_of[:index] == lane))[-1]
             for index, lane in enumerate(self._lane_of)
         ]
         self._handles = np.array([stream.handle for stream in self._streams], np.uint64)
@@ -106,11 +111,13 @@ class Playback:
         bench = self._bench
         if bench.traits.resets:
             self._check_reuse()
+        paced = self._idle.any() and bench.lane.gpu and bench.traits.free_order.stream_ordered
+        backlog = Backlog(bench) if paced else None
         limit_memory(bench, limit_bytes)
         with self._checking() if verifying else nullcontext():
             meter = bench.meter()
             self._start_allocators()
-            self._measure_memory(figures, meter, verifying)
+            self._measure_memory(figures, meter, verifying, backlog)
         if not bench.traits.resets:  # the blocks that it keeps would have been handed out unseen
             self._check_reuse()
         figures.needed_cores(self.threads)
@@ -144,7 +151,9 @@ class Playback:
         for blocks in self._blocks:
             blocks.pointers.fill(0)  # makes the array resident
 
-    def _measure_memory(self, figures: Figures, meter: Meter, verifying: bool) -> None:
+    def _measure_memory(
+        self, figures: Figures, meter: Meter, verifying: bool, backlog: Backlog | None
+    ) -> None:
         self._passes += 1
         touch = self._bench.traits.memory in (Memory.PAGEABLE, Memory.MANAGED)  # to be resident
 
@@ -155,7 +164,7 @@ class Playback:
 
         with meter.ignoring():
             self._make_blocks()
-            steps = self._program(np.arange(self.calls), with_data=touch or verifying).steps()
+            steps = self._program(np.arange(self.calls), touch or verifying, backlog).steps()
             requested = [next(steps)]
         held = [read()]
         for live in steps:
@@ -225,7 +234,9 @@ class Playback:
         """The event through which other streams wait for this one."""
         return self._bench.once(("marker", stream), stream.lane.event) if stream.lane.gpu else 0
 
-    def _program(self, places: Places, with_data: bool = False) -> Program:
+    def _program(
+        self, places: Places, with_data: bool = False, backlog: Backlog | None = None
+    ) -> Program:
         """The events at these places, and then a wait for their streams."""
         bench, order = self._bench, self._bench.traits.free_order
         events, homes, streams = self._events, self._homes, self._stream_of
@@ -244,6 +255,13 @@ class Playback:
         contexts = np.array([lane.gpu.context if lane.gpu else 0 for lane in bench.lanes], "u8")
         moves = 1 + np.flatnonzero(np.diff(contexts[lanes]))
         program.driver_at(places[moves], "cuCtxSetCurrent", contexts[lanes[moves]])
+
+        if backlog:
+            for index, each in enumerate(bench.lanes):
+                at = places[self._idle[places] & (lanes == index)]
+                backlog.catch_up(program, each, at, self._handles[streams[at]])
+        elif with_data:
+            wait(places[self._idle[places]])
 
         frees = places[events["frees"][places]]
         crossing = frees[streams[frees] != homes[frees]]
@@ -264,6 +282,8 @@ class Playback:
         if with_data:
             self._add_data(program, places[~events["frees"][places]], checks=False)
         wait(places[self._pauses[places]])
+        if backlog:
+            backlog.end(program, places)
         return program.woven().wait(*(self._streams[i] for i in np.unique(streams[places])))
 
     def _add_data(self, program: Weave, places: Places, checks: bool) -> None:

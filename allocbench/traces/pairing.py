@@ -23,6 +23,10 @@ CALL = np.dtype(
 )
 """One successful call as it was recorded. Streams and threads are any distinct numbers."""
 
+PACED_CALL = np.dtype([*CALL.descr, ("idle", "?")])
+"""The same, and whether the stream had no work left."""
+_DEFAULT_STREAMS = (0, 1)  # the null handle, and the legacy stream's own
+
 Call = tuple[bool, int, int, int, int, int]
 
 
@@ -85,15 +89,17 @@ def from_calls(
     events = np.empty(len(call), EVENT)
     events["frees"] = np.insert(event_frees, added, np.arange(len(added)) >= len(unmatched))
     events["block"] = block[call]
-    streams, devices = _numbered(calls["stream"][call], "streams"), calls["device"][call]
+    handles, devices = calls["stream"][call], calls["device"][call]
+    streams = _numbered(handles, "streams")
     if (devices != devices[:1]).any():  # one handle is a different stream on each device
         streams = _numbered(streams.astype(np.uint32) * limits.IDS + devices, "streams")
     events["stream"] = streams
     events["thread"] = _numbered(calls["thread"][call], "threads")
     preexisting += len(unmatched)
-    return Trace(
-        format, calls["size"][origin], calls["device"][origin], events, preexisting, warnings
-    )
+    defaults = tuple(np.unique(streams[np.isin(handles, _DEFAULT_STREAMS)]).tolist())
+    idle = calls["idle"][origin] if calls.dtype == PACED_CALL else None
+    blocks = calls["size"][origin], calls["device"][origin]
+    return Trace(format, *blocks, events, preexisting, warnings, None, defaults, idle)
 
 
 def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from allocators.sizes import format_size
 from allocbench.traces import rmm_log, torch_snapshot
-from allocbench.traces.pairing import CALL, from_calls
+from allocbench.traces.pairing import CALL, PACED_CALL, from_calls
 from allocbench.traces.source import opened
 from allocbench.traces.trace import Trace, TraceError
 
@@ -46,7 +46,7 @@ def _traces(folder: Path, began: time) -> Iterator[tuple[str, Trace]]:
             trace = torch_snapshot.read(source)
         yield f"torch in process {path.stem}", trace
     for path in folder.glob("*.cupy"):
-        calls = np.fromfile(path, CALL, path.stat().st_size // CALL.itemsize)
+        calls = np.fromfile(path, PACED_CALL, path.stat().st_size // PACED_CALL.itemsize)
         yield f"cupy in process {path.stem}", from_calls("cupy", calls)
 
     logs: dict[str, dict[str, list[Path]]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,6 +39,10 @@ class Trace:
     """Everything that was dropped, guessed or repaired, with counts."""
     reserved_bytes: int | None = None
     """The most that the recorded allocator held on the busiest device, where the file tells."""
+    default_streams: tuple[int, ...] = ()
+    """The streams that were their device's default one."""
+    idle: NDArray[np.bool_] | None = None
+    """For each block, whether its stream had no work left when it was allocated, if recorded."""
 
     @classmethod
     def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Trace:
@@ -80,5 +85,6 @@ class Trace:
     @cached_property
     def digest(self) -> str:
         """Equal for traces that make the same calls."""
-        parts = (self.sizes, self.devices, self.events)
+        parts: list[NDArray[Any]] = [self.sizes, self.devices, self.events]
+        parts += [] if self.idle is None else [self.idle]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""allocbench's own trace file: gzip round a magic line, a line of JSON and six columns."""
+"""allocbench's own trace file: gzip round a magic line, a line of JSON and its columns."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import EVENT, Trace, TraceError
 
 FORMAT = "allocbench-trace"
-VERSION = 1
+VERSION = 2
+"""Adds the column `idle`. A trace without it is still written as version 1."""
 
 _MAGIC = b"\x89allocbench-trace\n"
 _SIZE, _DEVICE = np.dtype("<i8"), np.dtype("<u2")
@@ -25,15 +26,17 @@ _EVENT_COLUMNS = ("block", "stream", "thread", "frees")
 def write(trace: Trace, path: Path) -> None:
     """The same trace always gives the same bytes."""
     header = {
-        "version": VERSION,
+        "version": 1 if trace.idle is None else VERSION,
         "blocks": len(trace.sizes),
         "events": len(trace.events),
         "preexisting": trace.preexisting,
         "reserved_bytes": trace.reserved_bytes,
         "warnings": trace.warnings,
+        "default_streams": trace.default_streams,
     }
     columns: list[NDArray[Any]] = [trace.sizes.astype(_SIZE), trace.devices.astype(_DEVICE)]
     columns += [trace.events[name] for name in _EVENT_COLUMNS]
+    columns += [] if trace.idle is None else [trace.idle]
     with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
         zipped.write(_MAGIC + json.dumps(header, default=int).encode() + b"\n")
         for column in columns:
@@ -50,16 +53,16 @@ def read(source: Source) -> Trace:
         header = _header(file.readline(limits.LINE_CHARS))
         blocks, calls = header["blocks"], header["events"]
         limits.check(calls, limits.CALLS, "calls")
-        expected = blocks * (_SIZE.itemsize + _DEVICE.itemsize) + calls * EVENT.itemsize
+        has_idle = header["version"] > 1
+        expected = blocks * (_SIZE.itemsize + _DEVICE.itemsize + has_idle) + calls * EVENT.itemsize
         _require(blocks <= calls and source.size - file.tell() == expected, "its length is wrong")
         sizes, devices = np.fromfile(file, _SIZE, blocks), np.fromfile(file, _DEVICE, blocks)
         events = np.empty(calls, EVENT)
         for name in _EVENT_COLUMNS:
             events[name] = np.fromfile(file, EVENT[name], calls)
-    warnings = tuple(header["warnings"])
-    trace = Trace(
-        FORMAT, sizes, devices, events, header["preexisting"], warnings, header["reserved_bytes"]
-    )
+        idle = np.fromfile(file, np.uint8, blocks) != 0 if has_idle else None
+    facts = header["preexisting"], tuple(header["warnings"]), header["reserved_bytes"]
+    trace = Trace(FORMAT, sizes, devices, events, *facts, tuple(header["default_streams"]), idle)
     _validate(trace)
     return trace
 
@@ -70,13 +73,15 @@ def _header(line: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         header = None
     _require(isinstance(header, dict) and "version" in header, "its header is unreadable")
-    if header["version"] != VERSION:
+    if header["version"] not in (1, VERSION):
         raise TraceError(
-            f"is a trace of version {header['version']!r:.20}, and this allocbench reads version "
+            f"is a trace of version {header['version']!r:.20}, and this allocbench reads up to "
             f"{VERSION}; upgrade allocbench"
         )
     counts = [header.get(key) for key in ("blocks", "events", "preexisting")]
     counts.append(0 if header.setdefault("reserved_bytes") is None else header["reserved_bytes"])
+    defaults = header.setdefault("default_streams", [])
+    counts += defaults if isinstance(defaults, list) else [None]
     _require(all(type(n) is int and n >= 0 for n in counts), "its header has a bad count")
     warnings = header.get("warnings")
     _require(

@@ -22,8 +22,8 @@ from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 TORCH_ENTRIES = 2_000_000
-CALL = struct.Struct("<?QqHQQ")
-"""As `allocbench.traces.pairing.CALL`."""
+CALL = struct.Struct("<?QqHQQ?")
+"""As `allocbench.traces.pairing.PACED_CALL`."""
 _PER_THREAD_STREAM = 2
 
 _flushes: list[tuple[int, str, Callable[[], None]]] = []
@@ -64,13 +64,13 @@ def record_torch(torch: Any) -> None:
 class _Block:
     """Keeps a CuPy block alive. Its free is written before the address can be used again."""
 
-    def __init__(self, pointer: Any, call: tuple[int, ...], log: int) -> None:
+    def __init__(self, pointer: Any, call: tuple[int, ...], log: int, idle: bool) -> None:
         self.pointer, self._call, self._log, self._pid = pointer, call, log, os.getpid()
-        self._write(False)
+        self._write(False, idle)
 
-    def _write(self, frees: bool) -> None:
+    def _write(self, frees: bool, idle: bool = False) -> None:
         if os.getpid() == self._pid:
-            os.write(self._log, CALL.pack(frees, *self._call, threading.get_ident()))
+            os.write(self._log, CALL.pack(frees, *self._call, threading.get_ident(), idle))
 
     def __del__(self) -> None:
         try:  # noqa: SIM105, as even `suppress` may be gone while the interpreter ends
@@ -90,7 +90,14 @@ def record_cupy(cupy: Any) -> None:
 
     recorded = type("RecordedMemory", (cuda.UnownedMemory,), {"__getattr__": forward})
 
+    def is_idle() -> bool:
+        with suppress(Exception):
+            stream = cuda.get_current_stream()
+            return not stream.is_capturing() and stream.done  # asking would end a capture
+        return False
+
     def allocate(upstream: Callable[[int], Any], nbytes: int) -> Any:
+        idle = is_idle()
         pointer = upstream(nbytes)
         if not nbytes:
             return pointer
@@ -99,7 +106,7 @@ def record_cupy(cupy: Any) -> None:
                 logs[pid] = os.open(_path("cupy"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             stream, device = cuda.get_current_stream().ptr, pointer.device_id
             stream = threading.get_ident() if stream == _PER_THREAD_STREAM else stream
-            owner = _Block(pointer, (pointer.ptr, nbytes, device, stream), logs[pid])
+            owner = _Block(pointer, (pointer.ptr, nbytes, device, stream), logs[pid], idle)
             size = pointer.mem.size - (pointer.ptr - pointer.mem.ptr)
             return cuda.MemoryPointer(recorded(pointer.ptr, size, owner, device), 0)
         return pointer

@@ -16,11 +16,13 @@ def events(*rows):
 GOOD = replace(Trace.of_model("test", [8, 16]), events=events((0, 0), (0, 1), (1, 0)))
 
 
-def test_round_trip(tmp_path):
+@pytest.mark.parametrize("paced", [False, True])
+def test_round_trip(tmp_path, paced):
     trace = replace(read(DATA / "rmm_rough.csv"), reserved_bytes=1 << 30)
+    trace = replace(trace, idle=trace.sizes > 1000 if paced else None, default_streams=(0,))
     write(trace, tmp_path / "a")
     back = read(tmp_path / "a")
-    kept = ("digest", "preexisting", "warnings", "reserved_bytes")
+    kept = ("digest", "preexisting", "warnings", "reserved_bytes", "default_streams")
     assert [getattr(back, name) for name in kept] == [getattr(trace, name) for name in kept]
     write(back, tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
@@ -36,6 +38,7 @@ def test_round_trip(tmp_path):
         ({"events": events((0, 0), (1, 0), (0, 1), (0, 1))}, "freed twice"),
         ({"preexisting": 2}, "don't come first"),
         ({"preexisting": -1}, "bad count"),
+        ({"default_streams": "0"}, "bad count"),
     ],
 )
 def test_broken_promises_are_refused(tmp_path, refusal, fault, cause):
@@ -43,8 +46,15 @@ def test_broken_promises_are_refused(tmp_path, refusal, fault, cause):
     assert cause in refusal(tmp_path / "trace")
 
 
+def test_a_file_that_names_no_default_streams(tmp_path, save):
+    write(GOOD, tmp_path / "trace")
+    content = gzip.decompress((tmp_path / "trace").read_bytes())
+    back = read(save(content.replace(b', "default_streams": []', b"")))
+    assert (back.digest, back.default_streams, back.idle) == (GOOD.digest, (), None)
+
+
 def test_newer_or_shorter_file(tmp_path, save, refusal):
     write(GOOD, tmp_path / "trace")
     content = gzip.decompress((tmp_path / "trace").read_bytes())
-    assert "version 2" in refusal(save(content.replace(b'"version": 1', b'"version": 2')))
+    assert "version 3" in refusal(save(content.replace(b'"version": 1', b'"version": 3')))
     assert "length is wrong" in refusal(save(content[:-1]))

@@ -41,3 +41,10 @@ KERNEL spin(u64 nanoseconds) {
   while (now_ns() - start < nanoseconds) {
   }
 }
+
+// Stands for work that lasts while the host keeps that word of the pattern in `*word`.
+KERNEL hold(u64* word, u64 index, u64 most_nanoseconds) {
+  u64 start = now_ns();
+  while (thread_index() == 0 && *(volatile u64*)word == pattern(index))
+    if (now_ns() - start > most_nanoseconds) return;
+}

@@ -44,13 +44,26 @@ def _set_allocator(allocator=None):
     cuda.current = allocator or _malloc
 
 
+class _Stream:
+    ptr = property(lambda self: getattr(thread, "stream", 0))
+
+    def is_capturing(self):
+        return getattr(thread, "capturing", False)
+
+    @property
+    def done(self):
+        if self.is_capturing():
+            raise SystemExit("the capture was invalidated")
+        return not getattr(thread, "busy", False)
+
+
 cuda = SimpleNamespace(
     current=_malloc,
     alloc=lambda size: cuda.current(size),
     malloc_managed=_malloc_managed,
     get_allocator=lambda: cuda.current,
     set_allocator=_set_allocator,
-    get_current_stream=lambda: SimpleNamespace(ptr=getattr(thread, "stream", 0)),
+    get_current_stream=_Stream,
     memory=SimpleNamespace(set_allocator=_set_allocator),
     MemoryPointer=MemoryPointer,
     UnownedMemory=UnownedMemory,

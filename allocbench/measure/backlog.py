@@ -1,0 +1,42 @@
+"""Keeps streams busy during an untimed pass, except where the recorded program found them idle.
+
+`cudaMallocAsync` can remap a freed block only once the GPU has reached its free, so it holds more
+beside a busy GPU than beside the idle one of a plain replay.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allocbench.measure import loop
+from allocbench.measure.bench import Bench
+from allocbench.measure.blocks import Variable
+from allocbench.measure.lane import Lane
+from allocbench.measure.verify import WORD, new_seed
+from allocbench.measure.weave import Places, Weave
+
+_MOST_NS = 50_000_000  # so that an allocator which waits for the GPU is only delayed
+
+
+class Backlog:
+    """A kernel holds its stream until a word in host memory changes. Make this before the meter."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._word = bench.once("backlog", Variable)
+        self._word.set(bench.buffer("zero-copy", WORD, name="backlog"))
+        self._seed = new_seed()
+
+    def catch_up(
+        self, program: Weave, lane: Lane, places: Places, streams: NDArray[np.uint64]
+    ) -> None:
+        """At each place: lets all streams go, waits for that one, and holds it again."""
+        firsts = self._seed + 1 + places
+        self._write(program, places, firsts)
+        program.driver_at(places, "cuStreamSynchronize", streams)
+        hold, cell = lane.kernels["hold"], self._word.ref.cell
+        program.launch_at(places, hold, streams, 0, cell, firsts, _MOST_NS)
+
+    def end(self, program: Weave, places: Places) -> None:
+        self._write(program, places[-1:], np.array([self._seed]))
+
+    def _write(self, program: Weave, places: Places, firsts: Places) -> None:
+        program.host_at(places, loop.HOST_FILL, self._word.ref.cell, WORD, firsts)
