@@ -49,6 +49,7 @@ class Transfers(Suite):
     metrics = {
         "latency": HEADLINE_SECONDS,
         "seconds_per_gib": Metric("seconds", Role.CONTEXT),
+        "duplex_seconds_per_gib": Metric("seconds", Role.CONTEXT),
         "allocate": SECONDS,
         "register": SECONDS,
         "free": SECONDS,
@@ -105,6 +106,8 @@ class Transfers(Suite):
             for _ in repeats(0.02, least=1 if by_cpu else 3, most=25):
                 move(figures, SYSTEM if by_cpu else GPU_BOUND)
             figures.derive("seconds_per_gib", "latency", GiB / case["bytes"])
+            if case["work"] == "both" and case.headline and not by_cpu:
+                figures.time("duplex_seconds_per_gib", GPU_BOUND, ends.duplex(case["bytes"] // 2))
 
 
 def break_even(ends: "Ends", nbytes: int, figures: Figures) -> None:
@@ -177,6 +180,28 @@ class Ends:
             self._ours_at(inward, outward, fresh + inward // WORD).check("the bytes sent back")
 
         return move
+
+    def duplex(self, nbytes: int) -> Callable[[], float]:
+        """Seconds per GiB at the sum of both directions' rates. Each copies twice and times its
+        first copy, so that the slower one never has the link to itself."""
+        sent, returned, program = new_seed(), new_seed(), Program(self._lane)
+        self._ours_at(0, nbytes, sent).fill()
+        self._device_at(nbytes, nbytes, returned).fill()
+        streams = self._lane.streams(2)
+        ways = (self._device, self._ours), (self._ours + nbytes, self._device + nbytes)
+        timers = [[self._lane.event(timing=True) for _ in range(2)] for _ in ways]
+        for stream, way, (start, end) in zip(streams, ways, timers, strict=True):
+            program.record(start, stream).copy(*way, nbytes, stream).record(end, stream)
+            program.copy(*way, nbytes, stream)
+        program.wait(*streams)
+
+        def run() -> float:
+            program.run()
+            self._device_at(0, nbytes, sent).check("the bytes sent to the device")
+            self._ours_at(nbytes, nbytes, returned).check("the bytes sent back")
+            return GiB / sum(nbytes / self._lane.seconds_between(*timer) for timer in timers)
+
+        return run
 
     def reader(self, nbytes: int, reads: int, copy_first: bool) -> Callable[[], float]:
         """A kernel that reads, and so checks, the host's bytes that many times."""

@@ -10,7 +10,8 @@ rounds' ratios, since a shared host's speed moves from minute to minute. The bar
 - Transfers. Every side moves one size, times single moves between events, and takes their median.
   For both at once, the suite and the bare loop divide all bytes by the time until the slower
   direction ends. nvbandwidth's figure is the sum of two tests, each of one direction while the
-  other stays busy. The bare loop launches the suite's kernels, so only nvbandwidth judges those.
+  other stays busy, so it is set against the suite's duplex figure, which is defined in that way.
+  The bare loop launches the suite's kernels, so only nvbandwidth judges those.
 - Calls. `churn` and the bare loop take turns in one worker, with the same calls on the same stream,
   and each on a new allocator. Both times are adjusted by the CPU reference.
 - Replay. Both sides play the log on one thread and the default stream, from an empty pool, without

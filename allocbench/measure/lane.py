@@ -59,6 +59,10 @@ class Lane:
     def event(self, timing: bool = False) -> int:
         return int(self.device.call("cuEventCreate", 0 if timing else _DISABLE_TIMING))
 
+    def seconds_between(self, start: int, end: int) -> float:
+        """Of two timing events that are done."""
+        return float(self.device.call("cuEventElapsedTime", start, end)) / 1e3
+
     @cached_property
     def scratch(self) -> int:
         return int(self.device.call("cuMemAlloc", SCRATCH_BYTES))

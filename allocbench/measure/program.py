@@ -147,7 +147,7 @@ class Program:
         """Plays the program, and returns the seconds that it took."""
         start, end = self.play()
         if self._timer:
-            return float(self.lane.device.call("cuEventElapsedTime", *self._timer)) / 1e3
+            return self.lane.seconds_between(*self._timer)
         return (end - start) / 1e9
 
     def play(self, not_before: int = 0, stamps: NDArray[np.int64] | None = None) -> tuple[int, int]:

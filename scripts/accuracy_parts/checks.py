@@ -37,6 +37,7 @@ RMM_LOG = SOURCES.parents[1] / "tests/traces/data/gpt2_train_rmm.dev0.csv.gz"
 RMM_REPLAY = "RMM's replay"
 PIPELINE_ALLOCATORS = ("async-pool:release=max", "rmm-pool", "host-caching", "zero-copy")
 TURNS = 3
+DUPLEX = "duplex_seconds_per_gib"
 
 
 class Check(NamedTuple):
@@ -81,10 +82,13 @@ def moves(allocator: str, rig: Rig, works: Sequence[str]) -> Iterator[Reading]:
     )
     for index, work in enumerate(works):
         try:
-            seconds = median(figures_of(s)["latency"].value for s in samples[index :: len(works)])
+            turns = list(map(figures_of, samples[index :: len(works)]))
             if isinstance(theirs := yardsticks[work], Failed):
                 raise theirs
-            rate = totals[work] / seconds / 1e9
+            if theirs.source != BARE and all(DUPLEX in turn for turn in turns):
+                rate = GiB / median(turn[DUPLEX].value for turn in turns) / 1e9
+            else:
+                rate = totals[work] / median(turn["latency"].value for turn in turns) / 1e9
             yield work, Pair(rate, theirs.rate, theirs.source, size, theirs.detail)
         except Failed as failure:
             yield work, failure
