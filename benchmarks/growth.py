@@ -73,8 +73,13 @@ class Growth(Suite):
         # Threads contend for the in-kernel heap, so its times vary too much to bound. A process
         # gets only one new heap, so the second strategy on it needs another process.
         return [
-            Case({"strategy": n}, headline=not n.startswith("heap"), alone=n == "heap-staged")
-            for n in names
+            Case(
+                {"strategy": name},
+                headline=not name.startswith("heap"),
+                alone=name == "heap-staged",
+                last=name == "reallocate",
+            )
+            for name in names
         ]
 
     def footprint(self, setup: Setup, case: Case) -> Footprint:
@@ -92,7 +97,7 @@ class Growth(Suite):
         contents = strategy.contents()
         for _ in range(3):
             figures.time("read", GPU_BOUND, lambda: contents.check("the grown arrays"))
-        strategy.release()
+        bench.defer(strategy.release)
         figures.memory(strategy.meter)
         figures.set("requested_bytes", strategy.schedule.final.sum())
         if strategy.remark:

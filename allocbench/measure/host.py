@@ -17,6 +17,7 @@ from allocbench.errors import Refusal
 from allocbench.measure import driver_queries, exclusive, meter, nvml, probes, system
 from allocbench.measure.driver_queries import Gpu, Library
 from allocbench.measure.forks import LIBRARY, Forks, Task
+from allocbench.measure.keeper import kept_open
 from allocbench.measure.timing import REFERENCE_VERSION
 from allocbench.measure.worker import Site
 from allocbench.store.run import SAME_DEVICE
@@ -103,6 +104,8 @@ class Host:
             busy = next(filter(None, map(exclusive.other_work, self.gpus.values())), None)
             if busy and not allow_busy:
                 raise exclusive.Busy(f"{busy}; wait for it, or pass --allow-busy")
+            if library := self.drivers[0].library:
+                stack.enter_context(kept_open(library.path, self._patience))
             yield busy
 
     @property

@@ -11,6 +11,7 @@ from allocbench.measure.bench import Bench
 from allocbench.measure.program import Program
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures
 from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
+from allocbench.measure.weave import Weave
 
 _ALIGNMENT = 256
 
@@ -67,16 +68,15 @@ class Model:
         return self._copying(allocates=True)
 
     def _copying(self, allocates: bool) -> Program:
-        program, blocks, stream = Program(self._lane), self.blocks, self._stream
-        pieces = (self._owners, self._offsets, self._sizes, self._staging.address + self._sources)
-        for tensor, offset, nbytes, source in zip(*(part.tolist() for part in pieces), strict=True):
-            if allocates and offset == 0:
-                program.allocate(blocks, stream, tensor)
-            if blocks.memory.on_host:
-                program.copy_on_host(blocks[tensor] + offset, source, nbytes)
-            else:
-                program.copy(blocks[tensor] + offset, source, nbytes, stream)
-        return program.wait(stream)
+        program, blocks, stream = Weave(self._lane), self.blocks, self._stream
+        places, sources = np.arange(len(self._owners)), self._staging.address + self._sources
+        if allocates:
+            firsts = places[self._offsets == 0]
+            program.calls_at(firsts, blocks, self._owners[firsts], False, stream.handle)
+        cells = blocks.cells + 8 * self._owners
+        on = None if blocks.memory.on_host else stream.handle
+        program.copy_at(places, cells, self._offsets, sources, self._sizes, on)
+        return program.woven().wait(stream)
 
     def measure_weights(
         self, figures: Figures, metric: str, loaded_in: float | None = None

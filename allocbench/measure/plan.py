@@ -68,8 +68,9 @@ class Planner:
                 alone = case.alone or not setup.traits.resets
                 processes.setdefault(index if alone else None, {})[index] = case
         for shared in processes.values():
+            ordered = dict(sorted(shared.items(), key=lambda item: item[1].last))
             deadline = self._request.timeout or _deadline(suite, setup, shared.values())
-            self._plan.jobs.append(Job(suite.name, setup, shared, deadline))
+            self._plan.jobs.append(Job(suite.name, setup, ordered, deadline))
 
     def _row(self, suite: Suite, setup: Setup, case: Case) -> Row:
         params = {**setup.settings, **case.params}

@@ -46,8 +46,6 @@ class Schedule:
                 driver.forks.prepare(job.setup.traits)
         modules = {*probes.KERNELS, *(name for job in jobs for name in suites()[job.suite].kernels)}
         self.site = host.site(modules)
-        for driver in host.drivers:
-            driver.forks.settle()
 
     def run(
         self,
@@ -62,6 +60,8 @@ class Schedule:
             wanted = (row for row in job.cases if rows is None or row in rows)
             return [row for row in wanted if _lacks(side.file.run.rows[row], number, rounds)]
 
+        for driver in self._host.drivers:
+            driver.forks.settle()
         queue = []
         for number in rounds:
             turns = [(number, side, job) for side in sides for job in self._jobs]

@@ -46,6 +46,8 @@ class Case:
     """Other cases are left out of the short tables, and their metrics count as details."""
     alone: bool = False
     """Gets a process to itself, because an earlier case would leave something behind."""
+    last: bool = False
+    """Runs last in its process, whose end then spares it the freeing of its blocks."""
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]

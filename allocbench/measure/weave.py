@@ -43,6 +43,21 @@ class Weave(Program):
         table = self._add_at(places, Kind.CALL, "a host function", function, (0, *operands))
         table[:, 0, 0] = cells
 
+    def copy_at(
+        self,
+        places: Places,
+        cells: ArrayLike,
+        offsets: ArrayLike,
+        sources: ArrayLike,
+        sizes: ArrayLike,
+        stream: int | None,
+    ) -> None:
+        """To an offset from the pointer that each cell holds. With no stream, by `memcpy`."""
+        name = "memcpy" if stream is None else "cuMemcpyAsync"
+        function = loop.HOST_COPY if stream is None else cuda.address(name)
+        operands = (offsets, sources, sizes, stream or 0)
+        self._add_at(places, Kind.CALL, name, function, operands)[:, 0, 0] = cells
+
     def launch_at(
         self,
         places: Places,

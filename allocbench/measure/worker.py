@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from allocators import Memory, OutOfMemory, Unsupported, cuda
@@ -63,16 +63,19 @@ def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
         yield from (Sample(row, Status.WRONG_DATA, one_line(error)) for row in job.cases)
         return
     for row, case in job.cases.items():
-        yield (sample := _measure_case(suites()[job.suite], bench, row, case))
+        is_last = row == list(job.cases)[-1]
+        yield (sample := _measure_case(suites()[job.suite], bench, row, case, is_last))
         if sample.status is Status.CRASHED:
             return  # the context may be broken, so the later cases get a new process
 
 
-def _measure_case(suite: Suite, bench: Bench, row: int, case: Case) -> Sample:
+def _measure_case(suite: Suite, bench: Bench, row: int, case: Case, is_last: bool) -> Sample:
+    """What the last case leaves goes with the process, which is quicker than freeing each block."""
     figures = Figures()
     try:
-        with bench.scope():
+        with nullcontext() if is_last else bench.scope():
             suite.measure(bench, case, figures)
+            bench.drain()
     except Unsupported as error:
         return Sample(row, Status.SKIPPED, one_line(error))
     except OutOfMemory as error:
