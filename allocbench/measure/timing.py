@@ -15,7 +15,7 @@ from allocbench.measure import loop
 from allocbench.measure.meter import Meter
 from allocbench.store.run import Value
 
-REFERENCE_VERSION = 1
+REFERENCE_VERSION = 2
 
 # How far a time follows the CPU's speed: the k in time / reference**k.
 USER_SPACE = 1.0
