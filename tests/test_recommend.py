@@ -37,6 +37,15 @@ def test_each_goal_has_its_winner(goal, best):
     assert in_order(field, Goal(goal))[0].allocator == best
 
 
+@pytest.mark.parametrize("knows", [False, True])
+def test_an_async_peak_is_in_doubt_unless_the_trace_knows_when_the_gpu_was_idle(tmp_path, knows):
+    trace = from_calls("test", as_calls([(frees, 1, MiB, 0, 0, 0) for frees in (False, True)]))
+    write(replace(trace, idle=trace.sizes > 0 if knows else None), path := tmp_path / "trace")
+    specs = ("async-pool:release=max", "torch:backend=cudaMallocAsync", "torch", "rmm-pool")
+    doubts = list(map(Question((path,)).may_hold_more, specs))
+    assert doubts == [not knows, not knows, False, False]
+
+
 def test_ties_are_settled_by_time_and_then_by_the_first_pass():
     field = [trial("slow", 9, 100), trial("cold", 1, 101, first_passes=[5])]
     field.append(trial("primed", 1.02, 101, first_passes=[2]))

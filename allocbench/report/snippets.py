@@ -58,6 +58,11 @@ def snippet(framework: str, allocator: str) -> Snippet | None:
         return None
     language = "cpp" if framework == "cuda" else "shell" if spec.name == "torch" else "python"
     caveats = [*_size_caveats(spec), *_caveats(framework, spec)]
+    if framework == "cuda" and spec.name == "rmm-pool":
+        caveats.append(
+            "This pool was timed through RMM's Python package, which in 26.10 formats a log "
+            "message in each call. Built from C++ it is faster, and holds the same memory."
+        )
     if seconds := wrapper_seconds(framework, allocator):
         caveats.append(
             f"CuPy's wrapper adds about {seconds * 1e6:g} µs to each call, which the times include "

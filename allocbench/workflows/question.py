@@ -103,6 +103,11 @@ class Question:
     def is_from_torch(self) -> bool:
         return self._traces[0].format.startswith("torch")
 
+    def may_hold_more(self, allocator: str) -> bool:
+        """Its reuse of a block depends on how far the GPU has got, which the trace doesn't tell."""
+        is_async = allocator.startswith("async-pool") or "backend=cudaMallocAsync" in allocator
+        return is_async and self.is_trace and self.workload.idle is None
+
     def suite(self, limit_bytes: int | None) -> str:
         """The suite that judges the workload, with its settings."""
         if self.is_trace:  # on one thread, which every backend can do, and in the recorded order

@@ -227,6 +227,11 @@ def _answer(
             f"Allocators that were called from C are charged {PYTHON_SECONDS_PER_CALL * 1e9:.0f} "
             "ns a call, as the others were called through Python."
         )
+    if question.may_hold_more(choice.allocator):
+        notes.append(
+            "The file doesn't say when the GPU was busy, so the peak is an idle GPU's. Beside "
+            "running kernels cudaMallocAsync can hold more: leave it room."
+        )
     if not question.framework:
         notes.append("Pass --framework to rank only what your service can deploy.")
 
