@@ -83,6 +83,15 @@ def test_a_new_suite_appears_by_itself_with_its_failures_and_curves():
     assert held.table.lines == [[title, "cuda-malloc", "1 KiB", "4 KiB", "2 KiB"]]
 
 
+def test_an_outlier_runs_off_the_axis_and_is_named():
+    run = make_run(("cuda-malloc", "pool", "greedy"), factors={("greedy", "peak_bytes"): 100})
+    for row, held in zip(run.rows, (1024, 2048, 1 << 30), strict=True):
+        row.samples[0].curves = {"bytes": [[0, 1], [0, 1024], [0, held]]}
+    findings = Findings(run, "hot_load")
+    assert "↑ greedy reaches 1 GiB" in curves.held_bytes(findings, Palette())[0].svg
+    assert "iB →" in times.against_memory([findings], Palette()).svg
+
+
 def test_swaps_are_shaded_from_start_to_end():
     due, phases = [0, 1, 2, 4, 7, 9], [0, 1, 1, 2, 1, 1]
     assert curves.spans(due, phases, 1) == [(1, 3), (7, 2)]

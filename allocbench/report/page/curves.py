@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from allocbench.report import units
@@ -77,6 +78,16 @@ def _latency(findings: Findings, rows: list[Row], palette: Palette) -> Chart:
     )
 
 
+def _scale_to_most(panel: Axes, rows: list[Row]) -> float:
+    """The top of the axis. A line that runs off it is named there."""
+    peaks = [max(map(max, row.curves["bytes"][1:])) for row in rows]
+    if (top := plots.without_outlier(peaks, 2)) < max(peaks):
+        name = plots.label(rows[peaks.index(max(peaks))].allocator, 28)
+        text = f"↑ {name} reaches {units.figure(max(peaks), 'bytes')}"
+        panel.text(0.99, 0.98, text, transform=panel.transAxes, ha="right", va="top", size=8)
+    return top
+
+
 def held_bytes(findings: Findings, palette: Palette) -> list[Chart]:
     if not (cases := _by_case(findings, "bytes")):
         return []
@@ -84,13 +95,13 @@ def held_bytes(findings: Findings, palette: Palette) -> list[Chart]:
     table = Table(headings, [], (2, 3, 4))
     with plots.drawing(len(cases), min(len(cases), 2 if len(cases) == 4 else 3), 2.9) as made:
         for panel, rows in zip(made.panels, cases, strict=True):
-            title, top = findings.title(rows[0]), 0.0
+            title = findings.title(rows[0])
             steps, requested, _ = rows[0].curves["bytes"]
             area = panel.fill_between(steps, requested, color="#d5dae0", lw=0)
             made.explain("requested", handle=area)
             for index, row in enumerate(rows):
                 steps, requested, held = row.curves["bytes"]
-                look, top = palette[row.allocator], max(top, *held, *requested)
+                look = palette[row.allocator]
                 every = (0.03 * index, 0.03 * len(rows))  # lines that coincide all stay visible
                 panel.plot(steps, held, markevery=every, ms=5, **plots.pen(look, on_host(row)))
                 made.explain(row.allocator, look)
@@ -98,7 +109,7 @@ def held_bytes(findings: Findings, palette: Palette) -> list[Chart]:
                 table.lines.append([title, contender(row, findings.info), *sizes])
             panel.set_title(plots.label(title))
             panel.set_xlabel("step along the trace")
-            plots.linear_axis(panel.yaxis, "bytes", top, "memory")
+            plots.linear_axis(panel.yaxis, "bytes", _scale_to_most(panel, rows), "memory")
     reading = (
         "The grey area is what the program asked for, and the gap up to a line is what that "
         "allocator holds beyond it (on the host, where the markers are hollow)."

@@ -94,7 +94,7 @@ def _suite(findings: Findings, palette: Palette) -> Section:
             parts.append(draw(findings, palette) or _absent(what, name))
         tables = run_tables.suite_tables(run, findings.rankings)
         parts.append(Folded("Every case, ranked, with its other metrics", tables))
-    else:
+    elif not all(row.skipped for row in findings.rows):  # or the same command would skip them again
         parts.append(_absent(name, name))
     if reasons := run_tables.missing(replace(run, rows=findings.rows))[1:]:
         statuses = [row.status for row in findings.rows if row.status is not Status.OK]

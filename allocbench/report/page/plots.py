@@ -14,7 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullLocator
+from matplotlib.ticker import (
+    FixedLocator,
+    FuncFormatter,
+    Locator,
+    LogLocator,
+    MaxNLocator,
+    MultipleLocator,
+    NullLocator,
+)
 
 from allocbench.report import units
 from allocbench.report.page.palette import Look
@@ -109,22 +117,23 @@ def log_axis(
     pad = max(0, 0.3 - (max(logs) - min(logs))) / 2
     low, high = min(logs) - pad, max(logs) + pad
     span = high - low
-    _limit(axis, "log", 10 ** (low - 0.06 * span), 10 ** (high + room * span))
-    if unit == "bytes":
-        axis.set_major_locator(LogLocator(2, numticks=6) if span > 0.5 else _size_ticks(10**high))
-    else:
-        steps = (
-            (1,)
-            if span > 1.9
-            else (1, 3)
-            if span > 1.3
-            else (1, 2, 5)
-            if span > 0.8
-            else (1, 2, 3, 5)
-        )
-        close = MaxNLocator(5, steps=[1, 2, 5, 10])
-        axis.set_major_locator(LogLocator(10, steps, numticks=8) if span > 0.5 else close)
+    bottom, top = 10 ** (low - 0.06 * span), 10 ** (high + room * span)
+    ticks = [tick for tick in _log_ticks(unit, span, high).tick_values(bottom, top) if tick > 0]
+    near = [tick for tick in ticks if 10 ** (low - 0.4 * span) <= tick <= 10**low]
+    if near and span < 1.3:  # with few ticks, the best figures would have none on their left
+        bottom = min(bottom, near[-1] / 10 ** (0.02 * span))
+    _limit(axis, "log", bottom, top)
+    axis.set_major_locator(FixedLocator(ticks))
     _name(axis, unit, f"{title} (log scale)")
+
+
+def _log_ticks(unit: str, span: float, high: float) -> Locator:
+    if unit == "bytes":
+        return LogLocator(2, numticks=6) if span > 0.5 else _size_ticks(10**high)
+    for least, steps in (1.9, (1,)), (1.3, (1, 3)), (0.8, (1, 2, 5)), (0.5, (1, 2, 3, 5)):
+        if span > least:
+            return LogLocator(10, steps, numticks=8)
+    return MaxNLocator(7, steps=[1, 2, 5, 10])
 
 
 def linear_axis(axis: Axis, unit: str, top: float, title: str) -> None:
@@ -132,6 +141,12 @@ def linear_axis(axis: Axis, unit: str, top: float, title: str) -> None:
     _limit(axis, "linear", 0, 1.08 * top or 1)
     axis.set_major_locator(_size_ticks(top) if unit == "bytes" else MaxNLocator(4))
     _name(axis, unit, title)
+
+
+def without_outlier(values: Sequence[float], factor: float) -> float:
+    """The highest value; or a little above the next, if the highest would flatten all others."""
+    *rest, highest = sorted(values)
+    return 1.1 * rest[-1] if len(rest) > 1 and 0 < factor * rest[-1] < highest else highest
 
 
 def _size_ticks(top: float) -> MultipleLocator:

@@ -20,10 +20,11 @@ MOST_RANKINGS = 6
 
 
 def _metrics(findings: Findings, ranking: Ranking) -> list[str]:
-    """The ranked one, then the other headline times."""
+    """The ranked one, the other headline times, and the first tail that the terminal shows."""
     measured = ranking.standings[0].row.values()
     headlines = [name for name in findings.info.headline_times if name in measured]
-    return list(dict.fromkeys([ranking.metric, *headlines]))
+    tails = [name for name in findings.info.columns if name.endswith("_p99") and name in measured]
+    return list(dict.fromkeys([ranking.metric, *headlines, *tails[:1]]))
 
 
 def intervals(findings: Findings, palette: Palette) -> Chart:
@@ -112,16 +113,23 @@ def against_memory(found: Sequence[Findings], palette: Palette) -> Chart | None:
         for panel, (findings, ranking, points) in zip(made.panels, shown, strict=True):
             title, metric = findings.title(points[0][0], findings.suite), ranking.metric
             unit = findings.info.metrics[metric].unit
+            _, peaks, times = zip(*points, strict=True)
+            right = 1.15 * plots.without_outlier(peaks, 4)
             for row, peak, time in points:
                 name, look = contender(row, findings.info), palette[row.allocator]
-                panel.plot(peak, time, ms=8, clip_on=False, **plots.pen(look, on_host(row)))
+                x = min(peak, right)
+                panel.plot(x, time, ms=8, clip_on=False, **plots.pen(look, on_host(row)))
                 made.explain(row.allocator, look)
                 figures = units.figure(time, unit, metric), units.figure(peak, "bytes")
+                if x < peak:
+                    beyond = f"{figures[1]} →"
+                    panel.annotate(
+                        beyond, (x, time), (8, 7), textcoords="offset points", ha="right"
+                    )
                 place = "host" if on_host(row) else "device"
                 table.lines.append([title, name, units.title(metric), *figures, place])
             panel.set_title(plots.label(title))
-            _, peaks, times = zip(*points, strict=True)
-            plots.linear_axis(panel.xaxis, "bytes", 1.15 * max(peaks), "peak memory")
+            plots.linear_axis(panel.xaxis, "bytes", right, "peak memory")
             plots.log_axis(panel.yaxis, unit, times, units.title(metric))
             _name_choices(panel, findings, points)
     return Chart(
