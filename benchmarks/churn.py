@@ -143,4 +143,5 @@ class Churn(Suite):
             figures.time("per_call", k, lambda: playback.run() / playback.calls)
         for _ in repeats(0.01):
             figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
+        playback.finish()
         figures.notes["calls"] = 1

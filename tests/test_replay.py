@@ -80,6 +80,13 @@ def test_the_default_stream_is_played_as_that(cli):
         assert row["status"] == status
 
 
+def test_two_devices_on_one_gpu_keep_their_default_streams_apart(cli, caches):
+    calls = [(frees, 1, 2 * MiB, device, 0, 0) for device in (0, 1) for frees in (False, True)]
+    options = ["-a", caches["sound"], *trace_file(cli, calls), *cli.driver(devices=1)]
+    for row in cli.measure("-sreplay", "-sreplay:limit_bytes=8MiB", *options):
+        assert (figures(row)["peak_bytes"], figures(row)["growth_bytes"]) == (4 * MiB, 0)
+
+
 def test_a_limit_makes_a_cache_flush_or_names_the_event(cli, growing):
     suites = ["-sreplay:limit_bytes=8MiB", "-sreplay:limit_bytes=6MiB"]
     specs = ["-ahost-caching", "-avmm:chunk=2MiB"]  # one native, and one called through Python

@@ -131,6 +131,12 @@ def test_no_verdict_stands_if_more_than_the_driver_differs(new, word):
     assert word in comparison.open_points[0]
 
 
+def test_another_cpu_reference_is_named():
+    comparison = interleaved({"environment": {"reference": 99}})
+    assert comparison.verdict is Verdict.INCONCLUSIVE
+    assert "different CPU references" in comparison.open_points[-1]
+
+
 def test_a_new_linux_is_listed_and_an_unfinished_run_cannot_pass():
     comparison = interleaved({"environment": {"kernel": "7.0"}})
     assert comparison.verdict is Verdict.PASS

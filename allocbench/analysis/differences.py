@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from allocbench.store.run import Run
 
+REFERENCE = "allocbench's CPU reference"
 _CUDA_LIBRARY = re.compile("cuda|rmm|cupy|torch")
 _DECISIVE = ("GPU", "CPU", "GPU count")
 
@@ -34,6 +35,7 @@ def _circumstances(run: Run) -> dict[str, object]:
         "Linux": environment.get("kernel"),
         "C library": environment.get("libc"),
         "Python": environment.get("python"),
+        REFERENCE: environment.get("reference"),
         "allocbench's code": environment.get("code"),
         **environment.get("libraries", {}),
     }

@@ -9,7 +9,7 @@ from enum import StrEnum
 from scipy.special import bdtrc
 
 from allocbench.analysis.changes import Changes, Design, Rule
-from allocbench.analysis.differences import Difference, alike, differences
+from allocbench.analysis.differences import REFERENCE, Difference, alike, differences
 from allocbench.analysis.findings import Change, Finding
 from allocbench.analysis.outcomes import wrong_data_in
 from allocbench.errors import Exit
@@ -142,7 +142,12 @@ def _unsettled(comparison: Comparison) -> list[str]:
     for finding, text in remedies.items():
         if count := sum(change.finding is finding for change in comparison.changes):
             points.append(text.format(count))
-    if not comparison.ruled_out():
+    if any(each.what == REFERENCE for each in comparison.differences):
+        points.append(
+            "The sides' times rest on different CPU references, and can't be compared: "
+            "measure the old driver again with this allocbench."
+        )
+    elif not comparison.ruled_out():
         points.append("The sides share no headline time: run the same suites and workload on both.")
     return points
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 _PROGRAM = """
 import ctypes, sys
+ctypes.CDLL(None).prctl(1, 9)  # dies with the harness, even inside the driver
 ctypes.CDLL(sys.argv[1]).cuInit(0)
 print(flush=True)
 sys.stdin.read()

@@ -12,6 +12,7 @@ class Kind(IntEnum):
 class Failed(Exception): ...
 
 OP: np.dtype[np.void]
+REFERENCE_VERSION: int
 HOST_COPY: int
 HOST_FILL: int
 HOST_CHECK: int

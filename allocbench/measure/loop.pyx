@@ -20,7 +20,10 @@ cdef extern from "kernels/pattern.h" nogil:
     u64 check_span(Span span, u64 start, u64 step)
 
 cdef extern from "reference.h" nogil:
+    const int REFERENCE_TASK_VERSION
     void run_reference_task()
+
+REFERENCE_VERSION = REFERENCE_TASK_VERSION
 
 cdef extern from * nogil:
     """

@@ -56,7 +56,7 @@ class _Calls(Weave):
 
 
 class Playback:
-    """Call `start`, then `verify`, and then `run` and `call_seconds` as often as needed.
+    """Call `start`, then `verify`, `run` and `call_seconds` as often as needed, and `finish`.
 
     The trace's devices are dealt to the lanes in turn. Its threads run at once if they share no
     block and no stream; otherwise one thread makes all calls, in the trace's order. A block that is
@@ -70,7 +70,8 @@ class Playback:
         self._pauses = np.zeros(len(events), bool)
         self._pauses[np.asarray(pauses, int)] = True
         self._idle = np.zeros(len(events), bool)
-        self._idle[~events["frees"]] = trace.idle if trace.idle is not None else False
+        if trace.idle is not None:
+            self._idle[~events["frees"]], self._idle[0] = trace.idle, True
 
         numbers, firsts, self._stream_of = np.unique(
             events["stream"], return_index=True, return_inverse=True
@@ -78,12 +79,16 @@ class Playback:
         self._homes = self._stream_of[~events["frees"]][events["block"]]
         devices = np.unique(trace.devices[events["block"][firsts]], return_inverse=True)[1]
         self._lane_of = devices % len(bench.lanes)
-        self._streams = [
-            Stream(bench.lanes[lane], 0)
-            if numbers[index] in trace.default_streams
-            else bench.lanes[lane].streams(1 + np.count_nonzero(self._lane_of[:index] == lane))[-1]
-            for index, lane in enumerate(self._lane_of)
-        ]
+        self._streams: list[Stream] = []
+        taken = set()  # recorded devices that share a GPU can't share its default stream
+        for index, (number, at) in enumerate(zip(numbers, self._lane_of, strict=True)):
+            lane = bench.lanes[at]
+            if number in trace.default_streams and lane.gpu and lane.gpu.index not in taken:
+                taken.add(lane.gpu.index)
+                self._streams.append(Stream(lane, 0))
+            else:
+                earlier = np.count_nonzero(self._lane_of[:index] == at)
+                self._streams.append(lane.streams(1 + earlier)[-1])
         self._handles = np.array([stream.handle for stream in self._streams], np.uint64)
         self._markers = np.array([self._marker(stream) for stream in self._streams], np.uint64)
         self._threads = _concurrent_threads(events["thread"], self._stream_of, self._homes)
@@ -118,10 +123,14 @@ class Playback:
             meter = bench.meter()
             self._start_allocators()
             self._measure_memory(figures, meter, verifying, backlog)
-        if not bench.traits.resets:  # the blocks that it keeps would have been handed out unseen
-            self._check_reuse()
         figures.needed_cores(self.threads)
         return meter
+
+    def finish(self, limited: bool = False) -> None:
+        """After the last figure. An allocator that would keep the probe's blocks is probed only
+        now, and not under a memory limit, which has no room for them."""
+        if not (self._bench.traits.resets or limited):
+            self._check_reuse()
 
     def _check_reuse(self) -> None:
         bench = self._bench

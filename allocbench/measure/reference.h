@@ -4,10 +4,11 @@
 // clock, a busy sibling thread) slows it alike. It must not store: on Xeons, a loop that reads back
 // its own stores can run at half speed for the life of a process while all else runs as usual.
 // It calls no library, so no update can move it. A change to it changes every stored reference:
-// raise REFERENCE_VERSION in timing.py.
+// raise its version.
 #pragma once
 #include <stdint.h>
 
+#define REFERENCE_TASK_VERSION 2
 #define KEEP_IN_REGISTER(value) asm volatile("" : "+r"(value))
 
 __attribute__((noinline, aligned(64))) static void run_reference_task() {

@@ -15,7 +15,8 @@ from allocbench.measure import loop
 from allocbench.measure.meter import Meter
 from allocbench.store.run import Value
 
-REFERENCE_VERSION = 2
+REFERENCE_VERSION = getattr(loop, "REFERENCE_VERSION", 1)
+"""That of the compiled task, which in a checkout can be older than its source."""
 
 # How far a time follows the CPU's speed: the k in time / reference**k.
 USER_SPACE = 1.0

@@ -86,5 +86,6 @@ class Trace:
     def digest(self) -> str:
         """Equal for traces that make the same calls."""
         parts: list[NDArray[Any]] = [self.sizes, self.devices, self.events]
+        parts.append(np.array(self.default_streams, np.uint16))
         parts += [] if self.idle is None else [self.idle]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:12]

@@ -104,9 +104,11 @@ class Question:
         return self._traces[0].format.startswith("torch")
 
     def may_hold_more(self, allocator: str) -> bool:
-        """Its reuse of a block depends on how far the GPU has got, which the trace doesn't tell."""
+        """Its reuse of a block depends on how far the GPU has got, which a replay follows only
+        for one stream, and only where the trace tells."""
         is_async = allocator.startswith("async-pool") or "backend=cudaMallocAsync" in allocator
-        return is_async and self.is_trace and self.workload.idle is None
+        is_paced = self.workload.idle is not None and not self.workload.events["stream"].any()
+        return is_async and self.is_trace and not is_paced
 
     def suite(self, limit_bytes: int | None) -> str:
         """The suite that judges the workload, with its settings."""

@@ -229,7 +229,7 @@ def _answer(
         )
     if question.may_hold_more(choice.allocator):
         notes.append(
-            "The file doesn't say when the GPU was busy, so the peak is an idle GPU's. Beside "
+            "The replay could not keep the GPU as busy as the program did. Beside "
             "running kernels cudaMallocAsync can hold more: leave it room."
         )
     if not question.framework:
