@@ -66,6 +66,9 @@ def _absent(what: str, suite: str) -> Notice:
 def _opening(contents: Contents, found: list[Findings], palette: Palette) -> list[Part]:
     runs = {each.run.facts.id: each.run.facts for each in found}
     source = "; ".join(map(units.describe, runs.values()))
+    if len(runs) > 1 and len({facts.driver_label for facts in runs.values()}) == 1:
+        first = units.describe(next(iter(runs.values())))
+        source = f"{first}, and {len(runs) - 1} more of that host's"
     parts: list[Part] = [f"From {source}.", drivers.verdict(contents.trial)]
     for facts in runs.values():
         if caveats := " ".join(units.caveats(facts)):
@@ -139,9 +142,15 @@ def _hosts(contents: Contents, palette: Palette) -> list[Part]:
                 f"{night.outcome}: {night.summary}" if night else "",
             ]
         )
+    lacking = absent("the same work on two hosts", "cp -r OTHER_HOSTS_RESULTS/* results/")
+    if len(contents.timelines) > 1:
+        lacking = Notice(
+            f"No other host has run the same work as {contents.lead.host}: they differ in suites, "
+            "workloads or allocbench's version of them.",
+            "absent",
+        )
     parts: list[Part] = [
-        fleet.side_by_side(contents.tracks, contents.timelines, palette)
-        or absent("the same work on two hosts", "cp -r OTHER_HOSTS_RESULTS/* results/"),
+        fleet.side_by_side(contents.tracks, contents.timelines, palette) or lacking,
         table,
     ]
     for found in contents.other_gpus:

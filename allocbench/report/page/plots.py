@@ -119,11 +119,15 @@ def log_axis(
     span = high - low
     bottom, top = 10 ** (low - 0.06 * span), 10 ** (high + room * span)
     ticks = [tick for tick in _log_ticks(unit, span, high).tick_values(bottom, top) if tick > 0]
-    near = [tick for tick in ticks if 10 ** (low - 0.4 * span) <= tick <= 10**low]
-    if near and span < 1.3:  # with few ticks, the best figures would have none on their left
-        bottom = min(bottom, near[-1] / 10 ** (0.02 * span))
+    under = [tick for tick in ticks if 10 ** (low - 0.4 * span) <= tick <= 10 ** min(logs)]
+    if under and span < 1.3:  # with few ticks, the best figures would have none on their left
+        bottom = min(bottom, under[-1] / 10 ** (0.02 * span))
+    kept: list[float] = []
+    for tick in ticks:  # even steps crowd at the upper end
+        if tick >= bottom and (not kept or tick / kept[-1] > (top / bottom) ** 0.16):
+            kept.append(tick)
     _limit(axis, "log", bottom, top)
-    axis.set_major_locator(FixedLocator(ticks))
+    axis.set_major_locator(FixedLocator(kept))
     _name(axis, unit, f"{title} (log scale)")
 
 
