@@ -3,10 +3,11 @@
 import sys
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from allocbench.report import widths
 from allocbench.report.units import printable
 
 _PIPED_WIDTH = 200
@@ -28,11 +29,15 @@ def tell(message: object) -> None:
 
 
 def print_table(headings: list[str], lines: list[list[str]], right: tuple[int, ...]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        table.add_column(
-            Text(printable(heading)), justify="right" if index in right else "left", overflow="fold"
-        )
-    for line in lines:
-        table.add_row(*(Text(printable(cell)) for cell in line))
-    console().print(table)
+    columns = [[*map(printable, column)] for column in zip(headings, *lines, strict=True)]
+    out = console()
+    for number, shown in enumerate(widths.fit(columns, right, out.width)):
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False)
+        for index, width in shown.items():
+            side: JustifyMethod = "right" if index in right else "left"
+            table.add_column(Text(columns[index][0]), justify=side, overflow="fold", width=width)
+        for line in zip(*(columns[index][1:] for index in shown), strict=True):
+            table.add_row(*map(Text, line))
+        if number:
+            out.print()
+        out.print(table)
