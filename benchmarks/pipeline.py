@@ -92,6 +92,8 @@ class Pipeline(Suite):
             figures.needed_cores(len(bench.lanes))
         in_place = pinned and bench.traits.memory is Memory.MAPPED
         memory = Memory.MAPPED if in_place else arrays.memory
+        if in_place:
+            figures.remark("its peak is the arrays")
 
         result_seed, programs, outputs = Variable(), [], []
         for lane, allocator, share in zip(bench.lanes, allocators, arrays.shares, strict=True):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,12 +12,13 @@ import pytest
 from made_up import make_run, store
 
 from allocbench.errors import Refusal
+from allocbench.report import run_tables
 from allocbench.report.page import answer, curves, drivers, fleet, times
 from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
 from allocbench.store import published, sampling
 from allocbench.store.history import Entry, History
-from allocbench.store.run import Status
+from allocbench.store.run import Metric, Status, Value
 from allocbench.workflows import asv_site, reporting
 from allocbench.workflows.page_contents import gather
 
@@ -54,6 +56,42 @@ def test_the_answer_names_the_winner_of_a_cold_load_too():
         ("pool", "4× as fast as cuda-malloc"),
         ("cuda-malloc", "2× as fast as pool"),
     ]
+
+
+def test_a_load_that_only_allocates_is_shown_beside_the_load_with_weights():
+    run = make_run(noise=0, factors=FAST_POOL)
+    info = run.suites["hot_load"]
+    metrics = {**info.metrics, "warm_load_copy": Metric("seconds")}
+    run.suites["hot_load"] = replace(info, metrics=metrics)
+    for row, seconds in zip(run.rows, (0.08, 0.1), strict=True):
+        for sample in row.samples:
+            sample.metrics["warm_load_copy"] = Value(seconds)
+    findings = Findings(run, "hot_load")
+    pick = answer.picks([findings], Palette()).lines[0]
+    assert (pick.allocator, pick.beside_gain) == ("pool", "with weights, 100 ms vs 80 ms")
+    drawn = [line[1:4] for line in times.intervals(findings, Palette()).table.lines]
+    assert ["warm load with weights", "pool", "100 ms"] in drawn
+    (table,) = run_tables.suite_tables(run, findings.rankings)
+    assert table.lines[0][table.headings.index("with weights")] == "100 ms"
+
+
+@pytest.mark.parametrize(("lanes", "answers"), [({}, True), ({"lanes": "same device"}, False)])
+def test_lanes_of_one_gpu_give_no_answer_about_a_link(tmp_path, lanes, answers):
+    run = make_run()
+    run.suites = {"peer": run.suites["hot_load"]}
+    for row in run.rows:
+        row.suite, row.params = "peer", lanes
+    store(tmp_path / "results", run)
+    page = Page(reporting.build_report(tmp_path / "results", tmp_path / "out", with_site=False))
+    assert ("GPU to GPU" in page.text) == answers
+    assert ("No answer from peer" in page.text) != answers
+
+
+def test_a_pass_names_the_suites_that_it_covers(tmp_path):
+    for driver in ("580.1", "590.1"):
+        store(tmp_path, make_run(noise=0, driver=driver, group="one"))
+    text = drivers.verdict(gather(History(tmp_path)).trial).text
+    assert "PASS. On alpha: Headline times of hot_load: at most 0.0% slower where" in text
 
 
 def test_a_tie_is_not_called_a_win():

@@ -64,13 +64,12 @@ def gist(comparison: Comparison) -> str:
 
 def _ruled_out(comparison: Comparison) -> str:
     parts = [
-        f"{'nothing' if bound is None else f'more than {percent(bound)}'} where the limit is "
-        f"{limit:+.0%}"
+        f"{'without a bound' if bound is None else f'at most {bound:.1%} slower'} where the limit "
+        f"is {limit:.0%}"
         for limit, bound in comparison.ruled_out().items()
     ]
-    return (
-        f"Slowdown ruled out for every headline time compared: {'; '.join(parts)}." if parts else ""
-    )
+    suites = sorted({change.suite for change in comparison.changes if change.limit is not None})
+    return f"Headline times of {', '.join(suites)}: {'; '.join(parts)}." if parts else ""
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -148,7 +147,15 @@ def verdicts(comparisons: Sequence[Comparison], runs: Sequence[Run]) -> Document
 
 
 def table(changes: list[Change]) -> Table:
-    headings = ["finding", "measurement", "old", "new", "change", "95% interval", "limit"]
+    headings = [
+        "finding",
+        "measurement",
+        "old",
+        "new",
+        "change at equal CPU",
+        "95% interval",
+        "limit",
+    ]
     return Table(headings, [*map(_line, changes)], (2, 3, 4, 5, 6))
 
 

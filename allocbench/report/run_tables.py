@@ -37,7 +37,7 @@ def print_run(run: Run, everything: bool = False) -> None:
     if ranked:
         say()
         say(
-            "Figures are medians over processes, with a 95% interval (the range, under 6 rounds). "
+            f"Figures are medians over processes, with a {units.INTERVAL}. "
             "Order and ratios allow for the CPU's changing speed.",
             "dim",
         )
@@ -53,6 +53,10 @@ def estimate(row: Row, metric: str) -> Estimate | None:
 
 def on_host(row: Row) -> bool:
     return Memory(row.memory or "device").on_host
+
+
+def call_marks(row: Row) -> list[str]:
+    return ["via Python"] if row.notes.get("call_path") == "python" else []
 
 
 def common_params(run: Run, suite: str) -> Params:
@@ -78,7 +82,8 @@ def suite_tables(run: Run, ranked: list[Ranking]) -> list[document.Table]:
 def _table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -> document.Table:
     standings = [standing for ranking in group for standing in ranking.standings]
     present = {name for standing in standings for name in standing.row.values()}
-    columns = [name for name in info.columns if name in present and name != metric]
+    wanted = dict.fromkeys((units.with_weights(metric), *info.columns))
+    columns = [name for name in wanted if name in present and name != metric]
     lines = [
         [
             _case(info, ranking, group, common) if position == 0 else "",
@@ -88,7 +93,8 @@ def _table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -
         for position, standing in enumerate(ranking.standings)
     ]
     headings = ["case", "#", "allocator", units.title(metric), "interval", f"÷ {BASELINE}"]
-    headings += [*map(units.title, columns), "notes"]
+    short = {units.with_weights(metric): "with weights"}
+    headings += [*(short.get(name) or units.title(name) for name in columns), "notes"]
     used = [index for index in range(len(headings)) if any(line[index] for line in lines)]
     right = (place for place, index in enumerate(used) if index not in (0, 2, len(headings) - 1))
     first, *others = ([line[index] for index in used] for line in (headings, *lines))
@@ -113,7 +119,7 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
         text = units.figure(found.value, info.metrics[name].unit, name)
         return f"{text} host" if name == "peak_bytes" and on_host(row) else text
 
-    notes = [standing.gap, "via Python" if row.notes.get("call_path") == "python" else ""]
+    notes = [standing.gap, *call_marks(row)]
     notes += [str(row.notes.get(key, "")) for key in ("remark", "memory")]
     return [
         str(standing.place),

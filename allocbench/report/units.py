@@ -6,6 +6,7 @@ from allocbench.store.run import DECISIVE_ROUNDS, Facts
 INDICATIVE = (
     f"Indicative only: a decision needs {DECISIVE_ROUNDS} rounds, as --profile standard has."
 )
+INTERVAL = "95% interval (the range up to 8 rounds, and less sure under 6)"
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 
 
@@ -38,7 +39,13 @@ def interval(value: float, low: float, high: float, unit: str) -> str:
 
 
 def title(metric: str) -> str:
-    return metric.removesuffix("_bytes").replace("seconds_per_gib", "per GiB").replace("_", " ")
+    name = metric.removesuffix("_bytes").replace("seconds_per_gib", "per GiB")
+    return name.replace("_load_copy", " load with weights").replace("_", " ")
+
+
+def with_weights(metric: str) -> str:
+    """The metric that a suite may have beside a load's, which only allocates."""
+    return f"{metric}_copy"
 
 
 def printable(text: object) -> str:

@@ -11,11 +11,12 @@ from allocbench.report.page.blocks import Pick, Picks
 from allocbench.report.page.findings import Findings
 from allocbench.report.page.palette import Palette
 from allocbench.report.run_tables import contender, estimate, on_host
-from allocbench.store.run import Status
+from allocbench.store.run import SAME_DEVICE, Status
 
 CASES_A_SUITE = 2
+_OF_LINKS = ("peer", "halo")
 _WORK = {
-    "hot_load": "Loading a model",
+    "hot_load": "Allocating a model",
     "hot_swap": "Swapping while serving",
     "churn": "Allocating and freeing",
     "pipeline": "Chunked pipeline",
@@ -33,9 +34,14 @@ def in_order(suites: Iterable[str]) -> list[str]:
     return sorted(suites, key=lambda name: (place.get(name, len(place)), name))
 
 
+def gives_an_answer(findings: Findings) -> bool:
+    """Lanes of one GPU cross no link, so they say nothing of the suites that measure one."""
+    return findings.suite not in _OF_LINKS or findings.common.get("lanes") != SAME_DEVICE
+
+
 def picks(found: Iterable[Findings], palette: Palette) -> Picks:
     lines = []
-    for findings in found:
+    for findings in filter(gives_an_answer, found):
         for_kernels = {ranking.case for ranking in findings.headlines if not ranking.host_only}
         shown = [r for r in findings.headlines if not (r.host_only and r.case in for_kernels)]
         if len(shown) == 1:
@@ -69,6 +75,7 @@ def pick(findings: Findings, ranking: Ranking, palette: Palette) -> Pick:
         _gain(findings, best, rival),
         _memory(best, rival),
         _marks(findings, ranking),
+        _with_weights(metric, best, rival),
     )
 
 
@@ -88,6 +95,13 @@ def _gain(findings: Findings, best: Standing, rival: Standing | None) -> str:
     return f"{units.digits(rival.score / best.score)}× as fast as {name}"
 
 
+def _with_weights(metric: str, best: Standing, rival: Standing | None) -> str:
+    """Copying takes most of a real load, and may even reverse the order."""
+    found = (each and estimate(each.row, units.with_weights(metric)) for each in (best, rival))
+    times = [units.figure(each.value, "seconds") for each in found if each]
+    return f"with weights, {' vs '.join(times)}" if len(times) == 2 else ""
+
+
 def _memory(best: Standing, rival: Standing | None) -> str:
     peak, theirs = estimate(best.row, "peak_bytes"), rival and estimate(rival.row, "peak_bytes")
     if peak is None:
@@ -102,6 +116,8 @@ def _memory(best: Standing, rival: Standing | None) -> str:
 def _marks(findings: Findings, ranking: Ranking) -> list[str]:
     best, *others = ranking.standings
     marks = findings.marks(best.row)
+    if remark := best.row.notes.get("remark"):
+        marks.append(str(remark))
     for gap, words in ((Gap.TIE, "tied with"), (Gap.UNRESOLVED, "unresolved against")):
         if level := [each.row for each in others if each.place == 1 and each.gap is gap]:
             who = contender(level[0], findings.info) if len(level) == 1 else f"{len(level)} others"

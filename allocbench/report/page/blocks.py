@@ -61,6 +61,7 @@ class Pick:
     gain: str
     memory: str
     marks: list[str]
+    beside_gain: str = ""
 
 
 @dataclass
@@ -107,7 +108,8 @@ def _pick(pick: Pick) -> str:
         f'<td><i class=swatch style="background:{_text(pick.colour)}"></i>'
         f"<b>{_text(pick.allocator)}</b>{marks}"
         f"<td><small>{_text(pick.metric)}</small> {_text(pick.figure)}"
-        f"<td>{_text(pick.gain)}<td>{_text(pick.memory)}"
+        f"<td>{_text(pick.gain)}<div><small>{_text(pick.beside_gain)}</small></div>"
+        f"<td>{_text(pick.memory)}"
     )
 
 

@@ -71,8 +71,8 @@ def _latency(findings: Findings, rows: list[Row], palette: Palette) -> Chart:
             table.lines.append([name, *(units.figure(s, "seconds") if s else "–" for s in slowest)])
     return Chart(
         findings.title(rows[0], "Request latency over time"),
-        "The line is the slowest request of each stretch in one process: where it rises in a "
-        "shaded span, the swap made the service stutter.",
+        "The line is the slowest request of each stretch in one process: where it rises in the "
+        "shade, in which one swap follows another, the swaps made the service stutter.",
         made.svg,
         table,
     )

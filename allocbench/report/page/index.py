@@ -81,7 +81,9 @@ def _opening(contents: Contents, found: list[Findings], palette: Palette) -> lis
     if troubled := [f"{night.host} ({night.outcome})" for night in nights]:
         parts.append(Notice(f"The latest night did not pass on {', '.join(troubled)}."))
     if (chosen := answer.picks(found, palette)).lines:
-        parts.append(chosen)
+        parts += [chosen, "Times are medians, and ratios allow for the CPU's changing speed."]
+    if idle := ", ".join(each.suite for each in found if not answer.gives_an_answer(each)):
+        parts.append(f"No answer from {idle}: the lanes were on the same device, with no link.")
     return [*parts, *map(Notice, contents.notices)]
 
 

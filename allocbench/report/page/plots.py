@@ -123,8 +123,10 @@ def log_axis(
     if under and span < 1.3:  # with few ticks, the best figures would have none on their left
         bottom = min(bottom, under[-1] / 10 ** (0.02 * span))
     kept: list[float] = []
+    narrow = axis is axis.axes.xaxis and axis.axes.get_position().width < 0.2
+    apart = (top / bottom) ** (0.22 if narrow else 0.16)
     for tick in ticks:  # even steps crowd at the upper end
-        if tick >= bottom and (not kept or tick / kept[-1] > (top / bottom) ** 0.16):
+        if tick >= bottom and (not kept or tick / kept[-1] > apart):
             kept.append(tick)
     _limit(axis, "log", bottom, top)
     axis.set_major_locator(FixedLocator(kept))

@@ -11,18 +11,20 @@ from allocbench.report import units
 from allocbench.report.document import Table
 from allocbench.report.page import plots
 from allocbench.report.page.blocks import Chart
-from allocbench.report.page.findings import Findings
+from allocbench.report.page.findings import Findings, marked
 from allocbench.report.page.palette import Palette
-from allocbench.report.run_tables import contender, estimate, on_host
+from allocbench.report.run_tables import call_marks, contender, estimate, on_host
 from allocbench.store.run import Row, Status
 
 MOST_RANKINGS = 6
 
 
 def _metrics(findings: Findings, ranking: Ranking) -> list[str]:
-    """The ranked one, the other headline times, and the first tail that the terminal shows."""
+    """The ranked one, the same with weights, the other headline times, and the first tail that the
+    terminal shows."""
     measured = ranking.standings[0].row.values()
-    headlines = [name for name in findings.info.headline_times if name in measured]
+    wanted = (units.with_weights(ranking.metric), *findings.info.headline_times)
+    headlines = [name for name in wanted if name in measured]
     tails = [name for name in findings.info.columns if name.endswith("_p99") and name in measured]
     return list(dict.fromkeys([ranking.metric, *headlines, *tails[:1]]))
 
@@ -49,13 +51,14 @@ def intervals(findings: Findings, palette: Palette) -> Chart:
             apart = ranking.host_only and not all(each.host_only for each in findings.rankings)
             title = findings.title(lines[0], "host memory" if apart else "")
             panel.set_title(plots.label(title, 64) if index == 0 else "")
-            plots.name_rows(panel, [contender(row, findings.info) for row in lines], index == 0)
+            names = [marked(contender(row, findings.info), call_marks(row)) for row in lines]
+            plots.name_rows(panel, names, index == 0)
             table.lines += [[title, *x] for x in _dots(panel, findings, lines, metric, palette)]
     titles = dict.fromkeys(units.title(name) for names in metrics.values() for name in names)
     return Chart(
         f"Time: {', '.join(titles)}",
-        "Further left is faster: a marker is the median over processes and its line the 95% "
-        "interval (the range, under 6 rounds), in an order that allows for the CPU's speed.",
+        "Further left is faster: a marker is the median over processes and its line the "
+        f"{units.INTERVAL}, in an order that allows for the CPU's speed.",
         made.svg,
         table,
     )
@@ -79,7 +82,7 @@ def _dots(
             where = panel.get_yaxis_transform()
             panel.text(0.01, y, cells[0], transform=where, va="center", color=colour)
         lines.append([units.title(metric), contender(row, findings.info), *cells])
-    room = 0.45 if metric.endswith("per_gib") else 0.25
+    room = 0.45 if metric.endswith("per_gib") else 0.3
     plots.log_axis(panel.xaxis, unit, ends, units.title(metric), room)
     return lines
 
