@@ -6,6 +6,7 @@ import numpy as np
 from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import one_of, positive_size
 from allocators.sizes import GiB, format_size
+from allocbench.measure import backlog
 from allocbench.measure.bench import Bench
 from allocbench.measure.playback import Playback
 from allocbench.measure.suite import (
@@ -27,6 +28,8 @@ from allocbench.workflows.tracking import tracked
 
 MOST_HOST_BYTES = GiB
 """Pinning takes half a second a GiB, and touching new pages about as long."""
+SECONDS_A_CALL = 200e-6
+"""Over all passes, where each call enters the driver."""
 
 
 def trace_for(setup: Setup) -> Trace:
@@ -89,6 +92,10 @@ class Replay(Suite):
     def footprint(self, setup: Setup, case: Case) -> Footprint:
         lanes = 1 if setup.traits.memory.on_host else max(1, len(setup.devices))
         return Footprint.of(peak_on(trace_for(setup), lanes), setup.traits.memory)
+
+    def expected_seconds(self, setup: Setup, case: Case) -> float:
+        trace = trace_for(setup)
+        return len(trace.events) * SECONDS_A_CALL + (trace.idle is not None) * backlog.MOST_SECONDS
 
     def remedy(self, setup: Setup, share: float) -> str:
         scale = rounded_down(0.6 * share * setup.settings.get("scale", 1))  # pools need room

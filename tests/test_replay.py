@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from allocators.sizes import KiB, MiB
+from allocbench.measure import backlog
 from allocbench.store.history import History
 from allocbench.traces import Trace, write
 from allocbench.traces.pairing import PACED_CALL, as_calls, from_calls
@@ -69,6 +70,15 @@ def test_a_free_is_done_only_where_the_program_found_the_gpu_idle(cli, idle, mib
     write(from_calls("test", np.array(rows, PACED_CALL)), path := cli.folder / "paced.trace")
     (row,) = cli.measure("-sreplay", "-aasync-pool:release=max", "--workload", path, *cli.driver())
     assert figures(row)["peak_bytes"] == mib * MiB
+
+
+@pytest.mark.parametrize("idle_points", [1, 200, 2000, 10**6])
+def test_an_allocator_that_waits_for_the_gpu_is_held_up_for_a_bounded_time(idle_points):
+    """The last stretch has half of the calls."""
+    holds = backlog.longest_holds(2 * np.arange(idle_points), 4 * idle_points) / 1e9
+    assert holds.sum() <= backlog.MOST_SECONDS
+    assert holds[-1] == 0.05
+    assert holds[0] == pytest.approx(min(0.05, 10 / idle_points), rel=1e-3)
 
 
 def test_the_default_stream_is_played_as_that(cli):

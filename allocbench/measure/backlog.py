@@ -15,12 +15,22 @@ from allocbench.measure.verify import WORD, new_seed
 from allocbench.measure.weave import Places, Weave
 
 _MOST_NS = 50_000_000  # so that an allocator which waits for the GPU is only delayed
+_SHARED_NS = 10e9
+MOST_SECONDS = 2 * _SHARED_NS / 1e9
+"""By which all holds on one lane can delay a pass."""
+
+
+def longest_holds(places: Places, calls: int) -> NDArray[np.int64]:
+    """In nanoseconds. Each has an even share of the time, or that of its calls if that is more."""
+    shares = np.maximum(np.diff(places, append=calls) / calls, 1 / max(1, len(places)))
+    return np.minimum(_MOST_NS, _SHARED_NS * shares).astype(np.int64)
 
 
 class Backlog:
     """A kernel holds its stream until a word in host memory changes. Make this before the meter."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, calls: int) -> None:
+        self._calls = calls
         self._word = bench.once("backlog", Variable)
         self._word.set(bench.buffer("zero-copy", WORD, name="backlog"))
         self._seed = new_seed()
@@ -33,7 +43,9 @@ class Backlog:
         self._write(program, places, firsts)
         program.driver_at(places, "cuStreamSynchronize", streams)
         hold, cell = lane.kernels["hold"], self._word.ref.cell
-        program.launch_at(places, hold, streams, 0, cell, firsts, _MOST_NS)
+        program.launch_at(
+            places, hold, streams, 0, cell, firsts, longest_holds(places, self._calls)
+        )
 
     def end(self, program: Weave, places: Places) -> None:
         self._write(program, places[-1:], np.array([self._seed]))

@@ -117,7 +117,7 @@ class Playback:
         if bench.traits.resets:
             self._check_reuse()
         paced = self._idle.any() and bench.lane.gpu and bench.traits.free_order.stream_ordered
-        backlog = Backlog(bench) if paced else None
+        backlog = Backlog(bench, self.calls) if paced else None
         limit_memory(bench, limit_bytes)
         with self._checking() if verifying else nullcontext():
             meter = bench.meter()
