@@ -13,13 +13,14 @@ from allocators.sizes import MiB
 from allocbench.analysis.choosing import Goal, Trial, beats, in_order, is_unresolved, trials
 from allocbench.errors import EXPECTED, Refusal
 from allocbench.report import document, recommendation
+from allocbench.report.page import advice
 from allocbench.report.snippets import snippet
 from allocbench.store.files import RunFile
 from allocbench.store.run import Facts, Metric, Row, Run, Sample, Status, SuiteInfo, Value
 from allocbench.traces import write
 from allocbench.traces.pairing import as_calls, from_calls
 from allocbench.workflows.question import Question
-from allocbench.workflows.recommending import from_stored
+from allocbench.workflows.stored_answer import from_stored
 
 METRICS = {"swap": Metric("seconds"), "peak_bytes": Metric("bytes")}
 SNIPPETS = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "run_snippets.py"))
@@ -113,7 +114,7 @@ def test_a_replay_cannot_vouch_for_a_threshold_under_the_peak(tmp_path):
 def store(results, rows, name="ab", day=2):
     started = f"2026-01-0{day}T03:04:05+00:00"
     facts = Facts(name * 20, "gpu7", started, "standard", 8, "H100", "580.1", None, False, "g")
-    suites = {"hot_swap": SuiteInfo("?", METRICS, ("swap",), ())}
+    suites = {each.suite: SuiteInfo("?", METRICS, ("swap",), ()) for each in rows}
     plan = [Row(each.suite, each.allocator, each.params, each.workload) for each in rows]
     file = RunFile.create(results, Run(facts, {}, {}, {}, suites, plan))
     for number in range(3):
@@ -141,6 +142,7 @@ def test_stored_runs_answer_for_each_framework(stored):
     assert {each.allocator: each.status for each in cpp.ruled_out} == {
         **dict.fromkeys(["cuda-malloc", "rmm-pool"], "outranked"),
         **dict.fromkeys(["torch", "managed", "zero-copy"], "not-deployable"),
+        **dict.fromkeys(["async-pool", "rmm-binning", "slab"], "not-tried"),
     }
     assert "```cpp\n#include" in document.markdown(recommendation.document(cpp))
 
@@ -176,13 +178,54 @@ def test_a_stored_load_of_the_users_own_model_is_known_as_theirs(cli):
     assert from_stored(Question((model,)), cli.results).workload == model.name
 
 
-def test_stored_peaks_are_set_against_the_limit(stored):
-    def choice(limit):
-        return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored).choice.allocator
+def test_a_limit_is_set_against_the_default_models_peaks_and_no_others(stored):
+    def answer(limit):
+        return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored)
 
-    assert [choice(None), choice(110 * MiB)] == ["rmm-pool", "async-pool:release=max"]
-    with pytest.raises(Refusal, match="no allocator fits in 50 MiB"):
-        choice(50 * MiB)
+    assert "The limit was not checked." in answer(50 * MiB).notes  # hot_swap has models of its own
+    loads = [row("rmm-pool", 0.005, 2300), row("async-pool:release=max", 0.01, 2100)]
+    store(stored, [replace(each, suite="hot_load", params={}) for each in loads], "cd", day=1)
+    assert (answer(None).workload, answer(None).suite) == (
+        "the suite's default workload",
+        "hot_swap",
+    )
+    within = answer(2200 * MiB)
+    assert (within.workload, within.choice.allocator) == ("the default model", loads[1].allocator)
+    with pytest.raises(Refusal, match="held more than 2 GiB in run cdcdcdcd, which had no limit"):
+        answer(2048 * MiB)
+
+
+def test_what_the_suite_says_of_its_figures_is_passed_on(cli):
+    rows = [row("cuda-malloc", 1, 1), row("async-pool", 0.1, 1), row("rmm-pool", 9, 9)]
+    for each in rows:
+        each.samples[0].notes["remark"] = "overloaded"
+    notes = from_stored(Question(), store(cli.results, rows)).notes
+    assert "With cuda-malloc and async-pool: overloaded." in notes
+
+
+def test_a_trace_of_more_devices_than_gpus_is_judged_by_its_busiest(tmp_path):
+    calls = [(False, 1, 3, 0, 0, 0), (False, 1, 5, 1, 0, 0), (True, 1, 3, 0, 0, 0)]
+    calls += [(False, 2, 7, 1, 0, 0), (True, 1, 5, 1, 0, 0)]
+    write(from_calls("test", as_calls(calls)), path := tmp_path / "two.trace")
+    question = Question((path,))
+    assert question.within(2) is question
+    alone = question.within(1)
+    assert alone.workload.live_bytes(1).tolist() == [5, 12, 7]
+    assert alone.workload.peaks == {1: 12}
+    assert "busiest alone, device 1" in alone.warnings[0]
+
+
+@pytest.mark.no_driver
+def test_with_no_runs_of_ones_own_the_recorded_ones_answer(cli):
+    answer = cli.json("recommend", "--framework", "torch")
+    assert answer["source"]["host"].startswith("reference-")
+    untried = [each["allocator"] for each in answer["ruled_out"] if each["status"] == "not-tried"]
+    assert "torch:roundup=4" in untried
+
+
+def test_an_outlier_does_not_flatten_the_answers_chart(cli):
+    rows = [row("cuda-malloc", 1, 100), row("async-pool", 0.1, 80), row("rmm-arena", 1, 70 * 1024)]
+    assert "↑ 70 GiB" in advice.page(from_stored(Question(), store(cli.results, rows)))
 
 
 @pytest.mark.no_driver
@@ -190,7 +233,7 @@ def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
     text = cli("recommend", cli.model([100]), "--framework", "torch").stdout
     assert "from run abababab of 2026-01-02 on gpu7 (H100, driver 580.1)" in text
     assert "No stored run has measured model.safetensors" in text
-    assert "The default, torch, is as good as any" in text
+    assert "The default, torch, is as good as any in that run" in text
     assert "holds no run" in cli.refusal("recommend", "--results", "elsewhere")
 
 

@@ -19,7 +19,7 @@ from allocbench.report.page.palette import Palette
 from allocbench.store import published, sampling
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Metric, Status, Value
-from allocbench.workflows import asv_site, reporting
+from allocbench.workflows import asv_site, reporting, stored
 from allocbench.workflows.page_contents import gather
 
 FAST_POOL = {("pool", "warm_load"): 0.25, ("pool", "peak_bytes"): 1.5}
@@ -247,12 +247,12 @@ def test_refusals_leave_nothing_behind(cli):
 
 
 def test_the_example_has_only_the_reference_hosts(tmp_path, monkeypatch):
-    monkeypatch.setattr(reporting, "EXAMPLE_FOLDERS", [tmp_path])
+    monkeypatch.setattr(stored, "EXAMPLE_FOLDERS", [tmp_path])
     store(tmp_path, make_run(host="mine"))
-    with pytest.raises(Refusal, match="no recorded runs"), reporting.example_results():
+    with pytest.raises(Refusal, match="no recorded runs"), stored.example_results():
         pass
     store(tmp_path, make_run(host="reference-a"))
-    with reporting.example_results() as results:
+    with stored.example_results() as results:
         assert History(results).hosts == ["reference-a"]
 
 

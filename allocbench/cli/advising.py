@@ -67,7 +67,7 @@ def recommend(
 ) -> None:
     """Search allocators and settings for a workload, and print a configuration to paste.
 
-    With no GPU, answer from the runs in --results.
+    With no GPU, answer from the runs in --results, or else from those that ship with allocbench.
     """
     from allocators.settings import one_of, positive_size
     from allocbench.analysis.choosing import Goal
@@ -94,7 +94,7 @@ def recommend(
     occasion = Occasion(results, default_host_name(), allow_busy)
     if html:
         published.check_page(html, SIGNATURE)
-    answer = recommending.recommend(question, occasion, effort)
+    answer = recommending.recommend(question, occasion, effort, results == DEFAULT_RESULTS)
     if json:
         options.print_json(recommendation.as_json(answer))
     else:

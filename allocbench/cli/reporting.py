@@ -30,7 +30,8 @@ def report(
 ) -> None:
     """Write index.html, one self-contained page, with asv's site beside it."""
     from allocbench.report import server, terminal
-    from allocbench.workflows.reporting import build_report, example_results
+    from allocbench.workflows.reporting import build_report
+    from allocbench.workflows.stored import example_results
 
     options.at_most_one(example=example, results=results != DEFAULT_RESULTS)
     with ExitStack() as stack:

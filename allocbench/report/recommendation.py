@@ -119,7 +119,8 @@ def document(answer: Recommendation) -> Document:
             "you leave it, ask on a GPU host where allocbench can run it."
         )
     if answer.default_is_as_good:
-        parts.append(f"The default, {answer.default}, is as good as any for this goal.")
+        among = "any in that run" if source.run else "any"
+        parts.append(f"The default, {answer.default}, is as good as {among} for this goal.")
     if gain := answer.gain:
         parts.append(
             f"The default, {answer.default}, takes {_ratio(gain.time)} the time and "

@@ -42,6 +42,20 @@ def peak_on(trace: Trace, lanes: int) -> int:
     return replace(trace, devices=dealt.astype(np.uint16)).peak_bytes
 
 
+def busiest_alone(trace: Trace) -> Trace:
+    kept = trace.devices == trace.busiest_device
+    events = trace.events[kept[trace.events["block"]]]
+    events["block"] = (np.cumsum(kept) - 1)[events["block"]]
+    return replace(
+        trace,
+        sizes=trace.sizes[kept],
+        devices=trace.devices[kept],
+        events=events,
+        preexisting=int(kept[: trace.preexisting].sum()),
+        idle=None if trace.idle is None else trace.idle[kept],
+    )
+
+
 def in_turn(models: Sequence[Trace]) -> Trace:
     """Loads and unloads each model, so that several are one workload. `models_of` undoes it."""
     if len(models) == 1:

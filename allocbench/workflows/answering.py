@@ -77,6 +77,8 @@ def answer_from(
             "The replay could not keep the GPU as busy as the program did. Beside "
             "running kernels cudaMallocAsync can hold more: leave it room."
         )
+    notes += _remarks(run, (choice.allocator, default_name))
+    notes += [f"In the file: {warning}." for warning in question.warnings]
     if not question.framework:
         notes.append("Pass --framework to rank only what your service can deploy.")
 
@@ -108,6 +110,15 @@ def answer_from(
         snippets=question.snippets(choice.allocator),
         notes=notes,
     )
+
+
+def _remarks(run: Run, allocators: Sequence[str]) -> list[str]:
+    """What the suite said of these allocators' figures."""
+    said: dict[str, list[str]] = {}
+    for row in run.rows:
+        if row.allocator in allocators and (remark := row.notes.get("remark")):
+            said.setdefault(str(remark), []).append(row.allocator)
+    return [f"With {' and '.join(names)}: {remark}." for remark, names in said.items()]
 
 
 def _option(trial: Trial, among: list[Trial]) -> Option:

@@ -17,7 +17,7 @@ from allocbench.report.snippets import Snippet, snippet, wrapper_seconds
 from allocbench.store.run import Row
 from allocbench.traces import Trace, read
 from allocbench.traces.generators import default_model
-from allocbench.traces.reshaping import in_turn, scaled
+from allocbench.traces.reshaping import busiest_alone, in_turn, scaled
 
 DEFAULTS = {"torch": "torch", "cupy": "cupy-pool", "rmm": BASELINE, "cuda": BASELINE}
 """What each framework uses when it is left alone."""
@@ -74,6 +74,21 @@ class Question:
                 f"no allocator fits in {format_size(self.memory_limit_bytes)}: {self.name} has "
                 f"{format_size(self.requested_bytes)} ({self.requested_bytes:,} bytes) live at once"
             )
+
+    def within(self, gpus: int) -> Question:
+        """Devices that shared a GPU would share its limit and its pool, so with too few GPUs the
+        question is about the busiest device alone."""
+        whole = self.workload
+        if len(whole.peaks) <= gpus:
+            return self
+        warning = (
+            f"{len(whole.peaks)} devices are more than there are GPUs here, so the answer is for "
+            f"the busiest alone, device {whole.busiest_device}"
+        )
+        part = replace(busiest_alone(whole), warnings=(*whole.warnings, warning))
+        narrowed = replace(self)
+        vars(narrowed).update(_traces=[part], is_trace=self.is_trace)  # and no second reading
+        return narrowed
 
     @cached_property
     def _traces(self) -> list[Trace]:

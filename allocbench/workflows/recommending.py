@@ -30,17 +30,20 @@ class Effort:
     timeout: float | None = None
 
 
-def recommend(question: Question, occasion: Occasion, effort: Effort) -> Recommendation:
+def recommend(
+    question: Question, occasion: Occasion, effort: Effort, or_examples: bool = False
+) -> Recommendation:
     question.check()
     if platform.system() == "Linux":
         drivers = [effort.driver] if effort.driver else []
         with Host.open(drivers, effort.devices, effort.timeout) as host:
             if host.devices:
+                asked = question.within(len(set(host.devices)))
                 with host.claim(occasion.allow_busy) as busy, tempfile.TemporaryDirectory() as tmp:
-                    search = Search(question, host, "search", Path(tmp), effort.timeout)
+                    search = Search(asked, host, "search", Path(tmp), effort.timeout)
                     answer = _searched(search, effort.rounds, busy)
                 return replace(answer, source=replace(answer.source, host=occasion.host))
-    return from_stored(question, occasion.results)
+    return from_stored(question, occasion.results, or_examples)
 
 
 def _searched(search: Search, rounds: int, busy: str | None) -> Recommendation:
@@ -66,7 +69,6 @@ def _searched(search: Search, rounds: int, busy: str | None) -> Recommendation:
     }
     facts = replace(run.facts, disturbed=disturbed, complete=True, rounds=max(8, rounds))
     notes = [*units.caveats(facts), *(text for text, applies in remarks.items() if applies)]
-    notes += [f"In the file: {warning}." for warning in question.warnings]
     untried = [RuledOut(name, "not-tried", reason) for name, reason in NEVER_TRIED.items()]
     names = [name_of(spec) for spec in question.candidates()]
     others = [name for name in dict.fromkeys(names) if not question.snippets(name)]

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import gc
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import allocbench
 from allocbench.errors import Refusal
 from allocbench.report.page.blocks import SIGNATURE, Link, Notice, Part
 from allocbench.store import published
@@ -16,10 +14,6 @@ from allocbench.store.files import write_whole
 from allocbench.store.history import History
 from allocbench.workflows import asv_site
 from allocbench.workflows.stored import open_history, skipping_damage
-
-_PACKAGE = Path(allocbench.__file__).parent
-EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
-"""Where a wheel has the recorded runs, and where a checkout has."""
 
 
 @contextmanager
@@ -75,15 +69,3 @@ def _site(history: History, out: Path) -> list[Part]:
         f"It has {count:,} of {len(history.entries):,} runs, and needs a web server, such as "
         "`allocbench report --serve`.",
     ]
-
-
-@contextmanager
-def example_results() -> Iterator[Path]:
-    """A results folder with only the recorded runs that ship with the package."""
-    hosts = {host.name: host for top in EXAMPLE_FOLDERS for host in top.glob("reference-*/")}
-    if not hosts:
-        raise Refusal("this installation has no recorded runs; make your own with `allocbench run`")
-    with tempfile.TemporaryDirectory(prefix="allocbench-example-") as scratch:
-        for name, host in hosts.items():
-            Path(scratch, name).symlink_to(host)
-        yield Path(scratch)

@@ -1,15 +1,22 @@
 """Opens stored runs, and tells the user of whatever had to be left out."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+import allocbench
+from allocbench.errors import Refusal
 from allocbench.report.terminal import tell
 from allocbench.store.files import Unreadable
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Run
 
 T = TypeVar("T")
+_PACKAGE = Path(allocbench.__file__).parent
+EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
+"""Where a wheel has the recorded runs, and where a checkout has."""
 
 
 def open_history(results: Path) -> History:
@@ -45,3 +52,15 @@ def summaries(entries: Iterable[Entry]) -> Iterator[Run]:
             yield entry.load_summary()
         except Unreadable as error:
             tell(f"Skipped: {error}")
+
+
+@contextmanager
+def example_results() -> Iterator[Path]:
+    """A results folder with only the recorded runs that ship with the package."""
+    hosts = {host.name: host for top in EXAMPLE_FOLDERS for host in top.glob("reference-*/")}
+    if not hosts:
+        raise Refusal("this installation has no recorded runs; make your own with `allocbench run`")
+    with tempfile.TemporaryDirectory(prefix="allocbench-example-") as scratch:
+        for name, host in hosts.items():
+            Path(scratch, name).symlink_to(host)
+        yield Path(scratch)

@@ -14,19 +14,26 @@ from allocbench.store.run import Row, Run, Status
 from allocbench.workflows.answering import answer_from, default_of, undeployable
 from allocbench.workflows.question import Question, is_sized
 from allocbench.workflows.searching import time_metric
-from allocbench.workflows.stored import load, open_history
+from allocbench.workflows.stored import example_results, load, open_history
 
 
-def from_stored(question: Question, results: Path) -> Recommendation:
-    """From a run on the question's own workload, or else on the suites' default one."""
+def from_stored(question: Question, results: Path, or_examples: bool = False) -> Recommendation:
+    """From a run on the question's own workload, or else on the suites' default one. `or_examples`
+    turns to the runs that ship with the package if the folder has none that suits."""
     found = _best_stored(question, results)
-    is_own = _is_own(question, found)
-    workload = question.name if is_own else "the suite's default workload"
-    is_foreign, notes = bool(question.files) and not is_own, []
+    if found is None and or_examples:
+        with example_results() as folder:
+            found = _best_stored(question, folder)
+    if found is None:
+        raise Refusal(
+            f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
+            "; name a results folder with --results, or ask on a GPU host"
+        )
+    is_foreign, notes = not _is_own(question, found), []
     if is_foreign:
         notes.append(
-            f"No stored run has measured {question.name}. These figures are another workload's, "
-            "and don't predict its time or its peak."
+            f"No stored run has measured {question.name} under {found.rows[0].suite}. These "
+            "figures are another workload's, and don't predict its time or its peak."
         )
 
     excluded = []
@@ -46,26 +53,53 @@ def from_stored(question: Question, results: Path) -> Recommendation:
             measured.remove(trial)
             reason = f"held {format_size(trial.peak_bytes)}, which is over the limit"
             excluded.append(RuledOut(trial.allocator, "over-limit", reason))
-    if not question.is_trace:
-        notes.append("Stored figures don't follow --rate or --kernel-us.")
+        if not measured and excluded and excluded[-1].status == "over-limit":
+            raise Refusal(
+                f"every allocator held more than {format_size(limit)} in run {found.facts.id[:8]}, "
+                "which had no limit; a cache may still fit under one, so ask on a GPU host"
+            )
+    remarks = {
+        "hot_load only allocates, on an idle GPU, so it shows neither copies nor stutter.": (
+            found.rows[0].suite == "hot_load"
+        ),
+        "Stored figures don't follow --rate or --kernel-us.": not question.is_trace,
+        "Stored figures don't follow --scale.": question.scale != 1,
+    }
+    notes += [text for text, applies in remarks.items() if applies]
     answer = answer_from(question, found, measured, measured, excluded)
     return replace(
         answer,
-        workload=workload,
+        workload="the suite's default workload" if is_foreign else question.name,
         memory_limit_bytes=None if is_foreign else question.memory_limit_bytes,
         source=replace(answer.source, run=found.facts.id),
+        ruled_out=[*answer.ruled_out, *_not_in(found, question)],
         notes=[*units.caveats(found.facts), *notes, *answer.notes],
     )
 
 
+def _not_in(run: Run, question: Question) -> list[RuledOut]:
+    """What a search on a GPU would have tried too, apart from pool sizes."""
+    there = {row.allocator for row in run.rows}
+    return [
+        RuledOut(spec, "not-tried", "not in that run")
+        for spec in question.candidates()
+        if spec not in there and question.snippets(spec) and not is_sized(spec)
+    ]
+
+
 def _is_own(question: Question, run: Run) -> bool:
+    """Of the suites' default workloads, only `hot_load`'s is the default model."""
+    first = run.rows[0]
+    if not question.files and first.suite == "hot_load" and "workload" not in first.params:
+        return True
     return any(row.notes.get("trace") == question.workload.digest for row in run.rows)
 
 
-def _best_stored(question: Question, results: Path) -> Run:
-    """The first case on the user's own files; and of those, the first that sets the default against
-    something else."""
+def _best_stored(question: Question, results: Path) -> Run | None:
+    """The first case on the workload that was asked about, if there is a file or a limit to hold
+    against it; and of those, the first that sets the default against something else."""
     best, found = None, None
+    any_will_do = not (question.files or question.memory_limit_bytes)
     for run in _stored_cases(question, results):
         is_own = _is_own(question, run)
         ran = {r.allocator for r in run.rows if r.status is Status.OK}
@@ -73,16 +107,11 @@ def _best_stored(question: Question, results: Path) -> Run:
         if not deployable or not (is_own or "workload" not in run.rows[0].params):
             continue
         has_default = default_of(question, run.rows) in deployable
-        merits = (is_own or not question.files, has_default, len(deployable) > 1)
+        merits = (is_own or any_will_do, has_default, len(deployable) > 1)
         if best is None or merits > best:
             best, found = merits, run
         if all(merits):
             break
-    if found is None:
-        raise Refusal(
-            f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
-            "; name a results folder with --results, or ask on a GPU host"
-        )
     return found
 
 

@@ -19,17 +19,21 @@ def _trade_off(answer: Recommendation) -> Chart:
     options, palette, metric = answer.options, Palette(), units.title(answer.metric)
     with plots.drawing(1, 1, 4) as drawing:
         (panel,) = drawing.panels
+        top = plots.without_outlier([each.peak_bytes for each in options], 4)
         for option in options:
-            look, place = palette[option.allocator], (option.seconds, option.peak_bytes)
+            look, place = palette[option.allocator], (option.seconds, min(top, option.peak_bytes))
+            if top < option.peak_bytes:
+                plots.write_beside(panel, *place, f"↑ {units.figure(option.peak_bytes, 'bytes')}")
             panel.plot(*place, linestyle="", **plots.pen(look, hollow=not option.efficient))
             drawing.explain(option.allocator, look)
-        plots.write_beside(panel, answer.choice.seconds, answer.choice.peak_bytes, "the choice")
+        if answer.choice.peak_bytes <= top:
+            plots.write_beside(panel, answer.choice.seconds, answer.choice.peak_bytes, "the choice")
         plots.log_axis(panel.xaxis, "seconds", (each.seconds for each in options), metric, 0.12)
-        plots.linear_axis(panel.yaxis, "bytes", max(each.peak_bytes for each in options), "peak")
+        plots.linear_axis(panel.yaxis, "bytes", top, "peak")
     lines = [
         [o.allocator, units.figure(o.seconds, "seconds"), units.figure(o.peak_bytes, "bytes")]
         for o in options
     ]
     reading = "Lower and further left is better; another allocator beats a hollow mark on both."
     table = Table(["allocator", metric, "peak"], lines, (1, 2))
-    return Chart("Time against memory", reading, drawing.svg, table)
+    return Chart("The choice among the others", reading, drawing.svg, table)
