@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,10 +25,18 @@ _COLUMNS = {
     "bytes": r"(?:size|n? ?bytes|num bytes|byte size)(?: in)?(?: (?P<unit>[kmgt]i?b|b|bytes))?",
     "shape": r"shape|dims|dimensions",
     "dtype": r"(d|data)? ?type",
+    "unit": r"(size )?units?",
 }
 _BRACKETED = r"[\w.]*[(\[].*[)\]]"
 _SPLIT_SIZE = r"[1-9]\d{0,2}(,\d{3})+ ?[a-zA-Z]*|[\d.]+ [a-zA-Z]+"
-_TOTAL = re.compile(r"(grand |sub ?)?totals?:?|sum:?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}(\.\d+)? ?[a-zA-Z]*")
+# Whole words only: total_ops, total:0 and loss.total are tensors.
+_TOTAL = re.compile(
+    r"(?<![\w./])(grand|sub)?totals?(_?bytes|_?size)?(?!/|[.:-]?\w)|^sum(:?$| of | bytes| ?\()",
+    re.IGNORECASE,
+)
+_ROUNDING = 0.05
+"""How far a total in MB or the like may lie from the sum of its rounded rows."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,10 @@ class _Header:
     columns: dict[str, int]
     unit: str
 
+    @property
+    def size_column(self) -> int:
+        return self.columns["bytes" if "bytes" in self.columns else "shape"]
+
 
 def recognises(source: Source) -> bool:
     return _find_header(source) is not None
@@ -47,7 +60,7 @@ def read(source: Source) -> Trace:
     header = _find_header(source)
     assert header
     sizes: list[int] = []
-    names = set()
+    names: set[str] = set()
     total = subtotal = 0
     notes: Counter[str] = Counter()
     with source.text(limits.TABLE_BYTES) as file:
@@ -55,24 +68,27 @@ def read(source: Source) -> Trace:
             bool(re.search(r"\w", line)) for line in islice(file, header.line - 1)
         )
         next(file)
-        for number, cells in _rows(file, header):
-            try:
-                if _is_remark(cells, header):
-                    notes["comments and repeated headers skipped"] += 1
-                    continue
-                row = _by_column(cells, header)
-                name = row.get("name", "")
-                if _TOTAL.fullmatch(name) and not row.get("dtype"):
-                    _check_total(row, header, (total, subtotal))
-                    notes["rows of totals skipped"] += 1
-                    subtotal = 0
-                    continue
-                sizes.append(_nbytes(row, header))
-            except ValueError as error:
-                raise TraceError(f"line {number}: {error}") from error
-            total, subtotal = total + sizes[-1], subtotal + sizes[-1]
-            notes["rows that repeat a name, all counted"] += bool(name) and name in names
-            names.add(name)
+        lines = list(_rows(file, header))
+    rows = [(number, cells) for number, cells in lines if not _is_remark(cells, header)]
+    notes["comments and repeated headers skipped"] = len(lines) - len(rows)
+    split = _split_numbers(rows, header)
+    for number, cells in rows:
+        try:
+            row = _by_column(cells, header, number in split)
+            if _is_total(row, header, (total, subtotal), names):
+                notes["rows of totals skipped"] += 1
+                subtotal = 0
+                continue
+            sizes.append(_nbytes(row, header))
+        except ValueError as error:
+            raise TraceError(f"line {number}: {error}") from error
+        name = row["name"]
+        notes["rows that repeat a name, all counted"] += bool(name) and name in names
+        notes["rows with no name, counted as tensors"] += not name
+        if number == rows[-1][0] and len(sizes) > 2 and sizes[-1] == total:
+            notes["last rows that equal the sum of those above, counted as tensors"] = 1
+        total, subtotal = total + sizes[-1], subtotal + sizes[-1]
+        names.add(name)
     notes["other columns ignored"] = sum(map(bool, header.cells)) - len(header.columns)
     return from_tensors(FORMAT, sizes, counted(notes))
 
@@ -109,12 +125,15 @@ def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
         raise TraceError(f"line {line}: two columns have the same meaning; remove or rename one")
     unit = next((match["unit"] or "" for column, _, match in found if column == "bytes"), "")
     if "dtype" in columns and "bytes" in columns and cells[columns["bytes"]].lower() == "size":
-        if "shape" not in columns:
+        if "shape" in columns:
+            del columns["bytes"]
+        elif "unit" not in columns:
             raise TraceError(
                 f"line {line}: beside a dtype, size may count elements or bytes; "
                 "call the column shape or bytes"
             )
-        del columns["bytes"]
+    if "bytes" not in columns:
+        columns.pop("unit", None)
     return _Header(line, delimiter, cells, columns, unit)
 
 
@@ -125,7 +144,11 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    return [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
+    """A no-break or thin space within a number only ever groups its digits."""
+    unseen = r"\ufeff|(?<=\d)[\xa0\u2009\u202f](?=\d{3}(?!\d))"
+    return [
+        " ".join((cell if cell.isascii() else re.sub(unseen, "", cell)).split()) for cell in cells
+    ]
 
 
 def _rows(file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
@@ -155,9 +178,34 @@ def _is_remark(cells: list[str], header: _Header) -> bool:
     return repeats_header or (cells[0].startswith("#") and not re.fullmatch(r"#\d+", cells[0]))
 
 
-def _by_column(cells: list[str], header: _Header) -> dict[str, str]:
+def _split_numbers(rows: list[tuple[int, list[str]]], header: _Header) -> set[int]:
+    """The lines in which the cell after the size may be its last three digits, as in `1,024`.
+
+    It isn't if other rows show that its column holds such numbers, with or without leading zeros.
+    """
+    start = header.size_column
+    doubtful, padded_elsewhere = {}, set()
+    for number, cells in rows if header.delimiter == "," and start + 1 < len(header.cells) else ():
+        pair = cells[start : start + 2]
+        if len(pair) == 2 and pair[1][:1].isdigit():
+            padded = bool(re.match(r"0\d", pair[1]))
+            if _THOUSANDS.fullmatch(",".join(pair)):
+                doubtful[number] = padded
+            else:
+                padded_elsewhere |= {False, padded}
+    return {number for number, padded in doubtful.items() if padded not in padded_elsewhere}
+
+
+def _by_column(cells: list[str], header: _Header, split: bool) -> dict[str, str]:
     """Joins again a size or a shape that its own unquoted delimiters took apart."""
-    width = len(header.cells)
+    width, after = len(header.cells), header.size_column + 1
+    if split:
+        if any(header.cells[after:]):
+            raise ValueError(
+                f"{','.join(cells[after - 1 : after + 1])!r:.40} may be one number or two cells; "
+                "put quotes round it if it is one, or else remove the column after it"
+            )
+        width = after
     while len(cells) > width and not cells[-1]:
         cells.pop()
     if (extra := len(cells) - width) > 0:
@@ -170,7 +218,15 @@ def _by_column(cells: list[str], header: _Header) -> dict[str, str]:
                 f"holds {header.delimiter!r}"
             )
         cells[start : start + extra + 1] = [joined]
-    return {name: cells[i] if i < len(cells) else "" for name, i in header.columns.items()}
+    cells = cells + [""] * (len(header.cells) + 1 - len(cells))
+    row = {name: cells[i] for name, i in header.columns.items()}
+    unit = row.pop("unit", "")
+    if after not in header.columns.values() and re.fullmatch("(?i)[kmgt]i?b", cells[after]):
+        unit = unit or cells[after]  # whatever its column is called
+    # A layer's "units" are a count, and a size may have its unit already.
+    if row.get("bytes") and unit[:1].isalpha() and row["bytes"].lstrip("0123456789., ") != unit:
+        row["bytes"] += f" {unit}"
+    return row
 
 
 def _nbytes(row: dict[str, str], header: _Header) -> int:
@@ -182,9 +238,22 @@ def _nbytes(row: dict[str, str], header: _Header) -> int:
     return tensor_bytes(table_cells.shape(row["shape"]), table_cells.bits(row["dtype"]))
 
 
-def _check_total(row: dict[str, str], header: _Header, sums: tuple[int, int]) -> None:
-    if row.get("bytes") and _nbytes(row, header) not in sums:
+def _is_total(row: dict[str, str], header: _Header, sums: tuple[int, int], names: set[str]) -> bool:
+    """A row labelled as a total, or a sum with no name under `names` that are all filled in."""
+    name = row["name"].strip("*_` ")
+    if row.get("dtype") or not (_TOTAL.search(name) if name else names and "" not in names):
+        return False
+    if not row.get("bytes"):
+        return bool(name)
+    nbytes = _nbytes(row, header)
+    if nbytes in sums and (name or len(names) > 1):
+        return True
+    if name:
         raise ValueError(
-            f"{row['name']!r} isn't the sum of the rows above; remove the line, or rename it "
+            f"{name!r:.60} isn't the sum of the rows above; remove the line, or rename it "
             "if it is a tensor"
         )
+    rounding = _ROUNDING if re.search("(?i)[kmgt]i?b", row["bytes"] + header.unit) else 0
+    if any(math.isclose(nbytes, each, rel_tol=rounding) for each in sums):
+        raise ValueError("a row with no name may be a total or a tensor; remove it or name it")
+    return False

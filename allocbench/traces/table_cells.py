@@ -19,6 +19,8 @@ _SIZED_TYPE = re.compile(
     r"(?:b?float|b?f|fp|tf|nf|q?u?int|[ui]|complex|c) ?(2|4|6|8|16|32|64|128)(?:_?e\dm\d[a-z]*)?"
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’_])\d{3}(?:\1\d{3})*|[1-9]\d?(,)(?:\d\d,)+\d{3}")
+_ONE_LENGTH = re.compile(r"[1-9]\d{0,2}(,0\d\d|(?=.* 0)( \d{3})+)")
+"""No length starts with a zero, so these marks are for thousands."""
 
 
 def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
@@ -40,14 +42,12 @@ def shape(text: str) -> list[int]:
     if re.search("[x×*]", inner):
         parts = [part.strip() for part in re.split("[x×*]", inner)]
         lengths = [re.sub(r"\D", "", p) if _GROUPED.fullmatch(p) else p for p in parts]
-    elif "," in text and _GROUPED.fullmatch(text):
-        raise ValueError(
-            f"the shape {text!r} may be one length or several; write it as "
-            f"{text.replace(',', '')} or {text.replace(',', 'x')}"
-        )
     else:
-        lengths = re.split(r" ?[,;] ?| ", inner)
-    if not all(re.fullmatch(r"[0-9]{1,18}(\.0{1,2})?", length) for length in lengths):
+        parts = re.split(", | ?; ?", inner)
+        listed = len(parts) == 1 and inner != text
+        lengths = [length for part in parts for length in _lengths(part.strip(), listed)]
+    closed = len(re.findall(r"[(\[]", text)) == len(re.findall(r"[)\]]", text))
+    if not closed or not all(re.fullmatch(r"[0-9]{1,18}(\.0{1,2})?", n) for n in lengths):
         raise ValueError(f"{text!r:.40} is not a shape; write it like 768x2304, or [] for a scalar")
     return [int(length.partition(".")[0]) for length in lengths]
 
@@ -63,6 +63,19 @@ def bits(dtype: str) -> int:
             f"{dtype!r:.40} is not a known dtype; write it like float16, or give bytes"
         )
     return _NAMED_BITS[name]
+
+
+def _lengths(text: str, listed: bool) -> list[str]:
+    """`listed` says that the text is all that a pair of brackets holds, as in (768,768)."""
+    lengths = re.split(" ?, ?| ", text)
+    if _ONE_LENGTH.fullmatch(text):
+        return ["".join(lengths)]
+    if re.search(r"[, ]0\d", text) or (lengths[1:] and not listed and _GROUPED.fullmatch(text)):
+        raise ValueError(
+            f"in a shape, {text!r:.40} may be one length or several; write lengths in plain "
+            "digits with x between them, like 50257x768"
+        )
+    return lengths
 
 
 def _number(text: str, whole: bool, decimal_comma: bool) -> str:

@@ -28,12 +28,60 @@ SAVED_AS = [
     'name,shape,dtype\na,"(512,)",torch.bfloat16\nb,[1024, 4096],float8_e4m3fn\n',
     'name,dtype,shape\na,long,torch.Size([128])\nb,half,"1,024x2,048"\n',
     "name,shape,dtype,size\na,16*16,float,256\nb,2048 2048,bool,4194304\n",
+    *(
+        f"{TABLE}{label},4195328\n"
+        for label in ("", "Total bytes", "TOTAL (2 tensors)", "**Total**", "Model total", "Sum:")
+    ),
+    "name,bytes,\na,1,024\nb,4,194,304,\n",
+    "name,size,unit\na,1,KiB\nb,4 MiB,MiB\n,4097,KiB\n",
+    "Units;Name;Size;Type\nbytes;a;1024;f32\nmib;b;4,0;f32\n",
+    "name,size,\na,1024,\nb,4,MiB\n",
+    "name,bytes,units\na,1024,256\nb,4194304,1\n",
 ]
 
 
 @pytest.mark.parametrize("content", SAVED_AS)
 def test_reads_as_the_clean_table(save, content):
     assert read(save(content)).sizes.tolist() == [1024, 4194304]
+
+
+@pytest.mark.parametrize(
+    ("rows", "sizes", "doubt"),
+    [
+        ("a,1024\nb,1024", [1024, 1024], None),
+        ("total_ops,8\ntotal_params,8\nloss.total,16\ntotal:0,4", [8, 8, 16, 4], None),
+        ("a,512,128\nb,4096,1024", [512, 4096], None),
+        ("a,512,001\nb,4096,002", [512, 4096], None),
+        ("a,1\nb,2\nGesamt,3", [1, 2, 3], "equal the sum"),
+        ("a,1\nb,2\n,4", [1, 2, 4], "no name"),
+        (",8\n,8", [8, 8], "no name"),
+    ],
+)
+def test_tensors_that_look_like_something_else(save, rows, sizes, doubt):
+    trace = read(save(f"name,bytes,\n{rows}"))
+    assert trace.sizes.tolist() == sizes
+    assert warned(trace, doubt) if doubt else not trace.warnings
+
+
+@pytest.mark.parametrize(
+    ("shape", "elements"),
+    [
+        ("(4,096)", 4096),
+        ("(4,096, 768)", 4096 * 768),
+        ("1 048 576", 1048576),
+        ("50\u202f257", 50257),
+        ("[50\xa0257, 768]", 50257 * 768),
+        ("(768,768)", 768 * 768),
+        ("[3 224 224]", 3 * 224 * 224),
+    ],
+)
+def test_thousands_in_a_shape(save, shape, elements):
+    assert read(save(f'name,shape,dtype\na,"{shape}",int8')).sizes.tolist() == [elements]
+
+
+@pytest.mark.parametrize("rows", ["a,1024\n,1024", "a,1.2MB\nb,2.3MB\n,3.6MB"])
+def test_doubtful_row_with_no_name(save, refusal, rows):
+    assert "a total or a tensor" in refusal(save(f"name,bytes\n{rows}"))
 
 
 def test_what_is_skipped_is_counted(save):
@@ -58,6 +106,17 @@ def test_what_is_skipped_is_counted(save):
         ('name,bytes\n"a,1\nb,2\nc",3', "runs on into the next rows"),
         ("name,bytes\ntotal,5", "isn't the sum"),
         ('name,shape,dtype\na,"768,768",float32', "one length or several"),
+        ("name,bytes\nTotal bytes,5", "isn't the sum"),
+        ("name,bytes,notes\na,1,024\nb,4096,big", "one number or two cells"),
+        ("name,bytes,notes\na,1,536", "one number or two cells"),
+        ("name,bytes,count\na,1,024\nb,4096,2", "one number or two cells"),
+        ("name,dtype,shape,notes\na,int8,50,257", "one number or two cells"),
+        ("name,dtype,shape,notes\na,int8,[768,3072]", "not a shape"),
+        ("name,size,unit\na,1,elements", "not a size"),
+        ("name,size,unit\na,1 MiB,KiB", "not a size"),
+        ("name,shape,dtype\na,50 257,int8", "one length or several"),
+        ('name,shape,dtype\na,"[50,257, 768]",int8', "one length or several"),
+        ("name,shape,dtype\na,[4,096, 768],int8", "one length or several"),
         ("name,shape,dtype\na,-1x768,float32", "not a shape"),
         ("name,shape,dtype\na,768,float33", "not a known dtype"),
         ("name,shape,dtype\na,768,f4", "bits or bytes"),
