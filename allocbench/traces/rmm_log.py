@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,8 +51,11 @@ def read_calls(source: Source) -> tuple[NDArray[np.void], tuple[str, ...]]:
 
 
 def _delimiter(source: Source) -> str:
-    found = re.search(r'(?i)([,;\t|])[ "]{0,20}(?:allocate|free)[ "]{0,20}\1', source.head_text)
-    return found[1] if found else ","
+    """The commonest round an action, in lines with a pointer: other output says "free" too."""
+    action = re.compile(r'([,;\t|])[ "]{0,20}(?:allocate|free)[ "]{0,20}\1')
+    lines = (line for line in source.head_text.lower().split("\n") if "0x" in line)
+    counts = Counter(found[1] for line in lines if (found := action.search(line)))
+    return max(counts, key=counts.__getitem__, default=",")
 
 
 def _plain(text: str, delimiter: str) -> str:

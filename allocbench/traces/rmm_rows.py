@@ -42,7 +42,7 @@ class RowParser:
         lines = pc.split_pattern(pa.array([text]), "\n").flatten()
         lines = lines[: len(lines) - text.endswith("\n")]
         limits.check(self._lines + len(lines), limits.CALLS, "lines")
-        is_row = pc.match_substring_regex(lines, self._row)
+        lines, is_row = self._rejoined(lines)
         numbers = self._lines + 1 + np.arange(len(lines))
         self._lines += len(lines)
         self._account_for(lines.filter(pc.invert(is_row)), numbers[~np.asarray(is_row)])
@@ -69,6 +69,24 @@ class RowParser:
         self.dropped["failed allocations dropped"] += int(failed.sum())
         self.dropped["calls with a size but a null pointer, dropped"] += int(null.sum())
         return calls.compress(~failed & ~null)
+
+    def _rejoined(self, lines: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """The lines, with no unquoted comma left in a time or a size, and which are rows."""
+        before = self._columns.index("size")
+        after = len(self._columns) - before - 1
+        decimals = r"(\d:\d\d:\d\d),(\d+[ ,])"
+        thousands = (
+            rf"^((?:[^,]*,){{{before}}} *[1-9]\d{{0,2}}(?:'\d{{3}}){{0,5}}),"
+            rf"(\d{{3}} *(?:,[^,]*){{{after},}})$"
+        )
+        is_row = pc.match_substring_regex(lines, self._row)
+        for pattern, joined in [(decimals, r"\1.\2"), *[(thousands, r"\1'\2")] * 6]:
+            others = lines.filter(pc.invert(is_row))
+            mended = pc.replace_substring_regex(others, pattern, joined)
+            if not mended.equals(others):
+                lines = pc.replace_with_mask(lines, pc.invert(is_row), mended)
+                is_row = pc.match_substring_regex(lines, self._row)
+        return lines, is_row
 
     def _thread(self, cell: str) -> int:
         """Other output, such as a progress bar, may precede the id."""

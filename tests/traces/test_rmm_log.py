@@ -31,6 +31,12 @@ SAVED_AS = {
     "columns reversed": each_row(lambda cells: ",".join(reversed(cells))),
     "index column": each_row(lambda cells: ",".join(["0", *cells])),
     "thousands": LOG.replace("1024", '"1,024"'),
+    "unquoted thousands": LOG.replace("1024", "1,024").replace("4096", "4,096"),
+    "decimal commas": LOG.replace(".", ",").replace("1024", "1,024"),
+    "logger's prefix": "".join(f"2024-01-02 10:00:00,123 INFO {row}" for row in ROWS),
+    "other output with bars": "INFO |  total | used | free | shared\n" * 9 + LOG,
+    "other output with tabs": "pool 0x7f00\tused\tfree\tshared\n" + "".join(ROWS),
+    "other output with commas": "total,free,used\n" + LOG.replace(",", ";"),
     "floats": LOG.replace("4096", "4096.0").replace("\n7,", "\n7.0,", 1),
     "before 21.06": LOG.replace(".", ":").replace(",0\n", ",0x0\n"),
     "spark": "[INFO] free, as in beer\n" + "24/01/02 WARN a,b\n[Stage 1:> ]".join(ROWS),
@@ -63,6 +69,11 @@ def test_lost_and_repeated_frees(save):
 def test_half_a_row_between_joined_logs(save):
     trace = read(save(LOG + "7,10:00:01.0,allocate,0xc00,40" + LOG.replace("0xb00", "0xd00")))
     assert (trace.allocations, warned(trace, "cut off")) == (4, 1)
+
+
+def test_unquoted_thousands_leave_the_stream_alone(save):
+    trace = read(save(LOG + rmm_row("allocate", 0xC00, "1,073,741,824", stream="100,")))
+    assert (changes(trace)[-1], trace.events["stream"][-1], trace.warnings) == (1 << 30, 2, ())
 
 
 def test_failed_request_of_any_size(save):
