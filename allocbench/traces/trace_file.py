@@ -81,8 +81,10 @@ def _header(line: bytes) -> dict[str, Any]:
     counts = [header.get(key) for key in ("blocks", "events", "preexisting")]
     counts.append(0 if header.setdefault("reserved_bytes") is None else header["reserved_bytes"])
     defaults = header.setdefault("default_streams", [])
-    counts += defaults if isinstance(defaults, list) else [None]
-    _require(all(type(n) is int and n >= 0 for n in counts), "its header has a bad count")
+    _require(
+        _all_below(counts, limits.TOTAL_BYTES + 1) and _all_below(defaults, limits.IDS),
+        "its header has a bad count or stream",
+    )
     warnings = header.get("warnings")
     _require(
         isinstance(warnings, list)
@@ -90,6 +92,10 @@ def _header(line: bytes) -> dict[str, Any]:
         "its warnings aren't text",
     )
     return dict(header)
+
+
+def _all_below(numbers: object, end: int) -> bool:
+    return isinstance(numbers, list) and all(type(n) is int and 0 <= n < end for n in numbers)
 
 
 def _validate(trace: Trace) -> None:

@@ -39,6 +39,9 @@ def test_round_trip(tmp_path, paced):
         ({"preexisting": 2}, "don't come first"),
         ({"preexisting": -1}, "bad count"),
         ({"default_streams": "0"}, "bad count"),
+        ({"default_streams": (1 << 16,)}, "bad count or stream"),
+        ({"reserved_bytes": 10**400}, "bad count"),
+        ({"preexisting": 1 << 64}, "bad count"),
     ],
 )
 def test_broken_promises_are_refused(tmp_path, refusal, fault, cause):
