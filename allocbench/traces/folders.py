@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from allocbench.traces import refusals
 from allocbench.traces.trace import TraceError
 
-_SHARD = re.compile(r"(.*)-(\d{1,5})-of-(\d{1,5})(\..*)")
+_SHARD = re.compile(r"(.*)-(\d{1,9})-of-(0*\d{1,5})(\..*)")
 _PREFERRED = (".safetensors.index.json", ".safetensors", ".gguf", ".onnx")
 
 
@@ -18,29 +20,65 @@ def model_files(folder: Path) -> list[Path]:
     A published folder often holds one model in several formats, so only the first kind counts.
     """
     names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    if any(re.match(r"model\b.*\.safetensors", name) for name in names):
+        # Mistral publishes the same weights again, under its own names for the tensors.
+        names = [name for name in names if not name.startswith("consolidated")]
     for suffix in _PREFERRED:
-        found = [folder / name for name in names if name.removesuffix(".gz").endswith(suffix)]
+        found = [folder / name for name in names if _has(folder / name, suffix)]
         models = sorted({shards(path)[0] for path in found})
         if suffix == ".safetensors" and found and not any(_SHARD.match(p.name) for p in found):
             return found
         if len(models) > 1:
-            listing = ", ".join(path.name for path in models[:5])
+            listing = _listed([path.name for path in models])
             raise TraceError(f"holds {len(models)} models ({listing}); name the one to read")
         if models:
             return shards(models[0]) if suffix == ".safetensors" else models
+    if inner := _subfolders(folder):
+        raise TraceError(f"has models only in subfolders ({_listed(inner)}); name the one to read")
     for name in names:
         if name.endswith(refusals.CHECKPOINT_SUFFIXES):
             raise TraceError(f"{name} {refusals.CHECKPOINT}")
     raise TraceError("is a folder with no safetensors, GGUF or ONNX model; name the file to read")
 
 
+def left_out(folder: Path, read: Collection[Path]) -> tuple[str, ...]:
+    """A warning of the weights that may belong to the model, but weren't read."""
+    files = {path for path in folder.glob("[!.]*.safetensors*") if _has(path, ".safetensors")}
+    inner = set(_subfolders(folder)) - {f"{path.parent.name}/" for path in read}
+    if others := sorted({path.name for path in files.difference(read)} | inner):
+        return (f"other model files and subfolders, not read: {len(others):,}; {_listed(others)}",)
+    return ()
+
+
 def shards(path: Path) -> list[Path]:
     """All the files of a set that is named like `model-00001-of-00003.gguf`, or else this one."""
     match = _SHARD.fullmatch(path.name)
-    if not match or not 1 <= int(match[2]) <= int(match[3]):
+    if not match or int(match[2]) > int(match[3]):
         return [path]
     stem, number, count, suffix = match.groups()
-    return [
+    paths = [
         path.with_name(f"{stem}-{i:0{len(number)}}-of-{count}{suffix}")
-        for i in range(1, int(count) + 1)
+        for i in range(int(count) + 1)
     ]
+    if not os.path.lexists(paths[0]):  # a broken link is a missing shard
+        return paths[1:]
+    # In a set that starts at 0, the second number is either the count or the last shard's.
+    return paths if os.path.lexists(paths[-1]) else paths[:-1]
+
+
+def may_lack_last_shard(paths: Collection[Path]) -> bool:
+    """Whether the set ends as at `00001-of-00002`, which only some publishers follow with more."""
+    last = _SHARD.fullmatch(max(paths).name)
+    return bool(last and int(last[2]) < int(last[3]))
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return sorted({f"{p.parent.name}/" for p in folder.glob("[!.]*/[!.]*") if _has(p, *_PREFERRED)})
+
+
+def _has(path: Path, *suffixes: str) -> bool:
+    return path.name.removesuffix(".gz").endswith(suffixes)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + ", ..." * (len(names) > 5)

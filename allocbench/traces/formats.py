@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -67,9 +68,15 @@ def _read_file(path: Path) -> Trace:
 def _read_folder(folder: Path) -> Trace:
     files = folders.model_files(folder)
     if len(files) > 1:
-        return safetensors_index.read_shards(files)
-    with part_of_model(files[0]) as source:
-        return _read_source(source)
+        trace = safetensors_index.read_shards(files)
+    else:
+        with part_of_model(files[0]) as source:
+            trace = _read_source(source)
+            if safetensors_index.recognises(source):
+                files = [
+                    folder / name for name in set(safetensors_index.weight_map(source).values())
+                ]
+    return replace(trace, warnings=trace.warnings + folders.left_out(folder, files))
 
 
 def _read_source(source: Source) -> Trace:

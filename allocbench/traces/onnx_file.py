@@ -14,7 +14,7 @@ from allocbench.traces.source import FETCH_AGAIN, Source
 from allocbench.traces.trace import Trace, TraceError
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, TensorProto
+    from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
 
 FORMAT = "onnx"
 
@@ -31,22 +31,27 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    graphs = list(_with_subgraphs(_graph_without_weights(source)))
+    from onnx import GraphProto
+
+    model = _without_weights(source)
+    bodies = [model.graph, *(GraphProto(node=function.node) for function in model.functions)]
+    graphs = [graph for body in bodies for graph in _with_subgraphs(body)]
     tensors = [tensor for graph in graphs for tensor in graph.initializer]
     for graph in graphs:
         tensors += [part for t in graph.sparse_initializer for part in (t.values, t.indices)]
     constants = [
-        attribute.t
+        parts
         for graph in graphs
         for node in graph.node
         for attribute in node.attribute
-        if node.op_type == "Constant" and attribute.HasField("t")
+        if node.op_type == "Constant" and (parts := _constant(attribute))
     ]
+    values = [part for parts in constants for part in parts]
     if not tensors:  # some exporters keep all the weights in Constant nodes
         note = {"Constant nodes counted, since there are no initializers": len(constants)}
-        tensors = constants
+        tensors = values
     else:
-        nbytes = sum(_nbytes(constant) for constant in constants)
+        nbytes = sum(_nbytes(value) for value in values)
         note = {f"Constant nodes, of {nbytes:,} bytes in all, not counted": len(constants)}
 
     locations = {e.value for t in tensors for e in t.external_data if e.key == "location"}
@@ -57,7 +62,7 @@ def read(source: Source) -> Trace:
     return from_tensors(FORMAT, [_nbytes(tensor) for tensor in numeric], counted(note))
 
 
-def _graph_without_weights(source: Source) -> GraphProto:
+def _without_weights(source: Source) -> ModelProto:
     """`onnx.load` would read the weights that lie in the file, so they are cut out first."""
     from google.protobuf.message import DecodeError
     from onnx import ModelProto
@@ -71,7 +76,7 @@ def _graph_without_weights(source: Source) -> GraphProto:
             model: ModelProto = ModelProto.FromString(stripped)
         except (DecodeError, EOFError) as error:
             raise TraceError(f"is a truncated or damaged ONNX file; {FETCH_AGAIN}") from error
-    return model.graph
+    return model
 
 
 def _with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
@@ -80,6 +85,24 @@ def _with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
         for attribute in node.attribute:
             for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 yield from _with_subgraphs(subgraph)
+
+
+def _constant(attribute: AttributeProto) -> list[TensorProto]:
+    """The tensors that a Constant node's attribute stands for."""
+    from onnx import TensorProto
+
+    if attribute.ref_attr_name:  # a function's parameter, with no value of its own
+        return []
+    if attribute.HasField("t"):
+        return [attribute.t]
+    if attribute.HasField("sparse_tensor"):
+        return [attribute.sparse_tensor.values, attribute.sparse_tensor.indices]
+    types = {"float": TensorProto.FLOAT, "int": TensorProto.INT64, "string": TensorProto.STRING}
+    plain = re.fullmatch("value_(float|int|string)(s?)", str(attribute.name))
+    if not plain:
+        return []
+    dims = [len(getattr(attribute, f"{plain[1]}s"))] if plain[2] else []
+    return [TensorProto(data_type=types[plain[1]], dims=dims)]
 
 
 def _nbytes(tensor: TensorProto) -> int:

@@ -50,8 +50,19 @@ _BY_TEXT = (
 
 def refuse_lookalikes(source: Source) -> None:
     for magic, message in _BY_MAGIC:
-        if re.match(magic, source.head, re.DOTALL):
+        if re.match(magic, source.head, re.DOTALL) and not source.is_safetensors:
             raise TraceError(message)
+
+
+def refuse_model_settings(source: Source) -> None:
+    """For JSON that holds no events, such as a model's config.json or tokenizer.json."""
+    keys = r'"(model_type|architectures?|_class_name|(transformers|peft)_\w+|added_tokens)"\s*:'
+    signs = source.path.name.endswith("config.json") or re.search(keys, source.head_text)
+    if signs and '"traceEvents"' not in source.head_text:
+        raise TraceError(
+            "holds a model's settings, not its tensors; give the model's folder, or its "
+            "safetensors, GGUF or ONNX file"
+        )
 
 
 def unrecognised(source: Source) -> TraceError:

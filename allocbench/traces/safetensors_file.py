@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from allocbench.traces import limits
+from allocbench.traces import folders, limits
 from allocbench.traces.building import from_tensors, tensor_bytes
 from allocbench.traces.source import FETCH_AGAIN, Source
 from allocbench.traces.trace import Trace, TraceError
@@ -13,8 +13,7 @@ FORMAT = "safetensors"
 
 
 def recognises(source: Source) -> bool:
-    """A 64-bit length, then a JSON object."""
-    return source.head[4:9] == b"\0\0\0\0{"
+    return source.is_safetensors
 
 
 def read(source: Source) -> Trace:
@@ -47,7 +46,7 @@ def tensors(source: Source) -> dict[str, int]:
 
 def _shard_warning(source: Source) -> tuple[str, ...]:
     shard = re.search(r"-(\d+)-of-(\d+)\.", source.path.name)
-    if not shard or int(shard[2]) == 1:
+    if not shard or len(folders.shards(source.path)) == 1:
         return ()
     return (f"this is shard {int(shard[1])} of {int(shard[2])}; give its folder to count them all",)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from allocbench.traces import limits, refusals, safetensors_file
+from allocbench.traces import folders, limits, refusals, safetensors_file
 from allocbench.traces.building import counted, from_tensors
 from allocbench.traces.source import FETCH_AGAIN, Source, part_of_model
 from allocbench.traces.trace import Trace, TraceError
@@ -18,7 +18,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    shard_of = _weight_map(source)
+    shard_of = weight_map(source)
     shards = sorted(set(shard_of.values()))
     for shard in shards:
         if shard.endswith(refusals.CHECKPOINT_SUFFIXES):
@@ -30,6 +30,7 @@ def read(source: Source) -> Trace:
 
 def read_shards(paths: Collection[Path], listed: Collection[str] | None = None) -> Trace:
     sizes: dict[str, int] = {}
+    nbytes: dict[str, int] = {}
     for path in paths:
         with part_of_model(path) as shard:
             tensors = safetensors_file.tensors(shard)
@@ -39,9 +40,13 @@ def read_shards(paths: Collection[Path], listed: Collection[str] | None = None) 
                 "shards of one model; name the one file or index to read"
             )
         sizes |= tensors
+        nbytes[path.name] = sum(tensors.values())
         limits.check(len(sizes), limits.TENSORS, "tensors")
     if listed is None:
+        _refuse_copies(nbytes)
         warning = f"safetensors files with no index, taken as one model: {len(paths):,}"
+        if folders.may_lack_last_shard(paths):
+            warning += "; they are numbered from 0, so a missing last shard wouldn't show"
         return from_tensors(safetensors_file.FORMAT, list(sizes.values()), (warning,))
     if absent := [name for name in listed if name not in sizes]:
         raise TraceError(
@@ -52,7 +57,18 @@ def read_shards(paths: Collection[Path], listed: Collection[str] | None = None) 
     return from_tensors(safetensors_file.FORMAT, list(sizes.values()), warnings)
 
 
-def _weight_map(source: Source) -> dict[str, str]:
+def _refuse_copies(nbytes: dict[str, int]) -> None:
+    """Shards may be of equal size, but a file that is named as a whole model is no shard."""
+    for whole in (name for name in nbytes if "model.safetensors" in name):
+        for other in nbytes:
+            if other != whole and nbytes[other] == nbytes[whole]:
+                raise TraceError(
+                    f"{whole} and {other} hold equally many bytes, so they may be the same "
+                    "weights under other names; name the one to read"
+                )
+
+
+def weight_map(source: Source) -> dict[str, str]:
     with source.text(limits.TABLE_BYTES) as file:
         try:
             shard_of = json.load(file).get("weight_map")

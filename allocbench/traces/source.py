@@ -45,6 +45,11 @@ class Source:
         with self.content.open("rb") as file:
             return file.read(limits.HEAD_BYTES)
 
+    @property
+    def is_safetensors(self) -> bool:
+        """A 64-bit length, then a JSON object. The length may spell another format's magic."""
+        return self.head[4:9] == b"\0\0\0\0{"
+
     @cached_property
     def encoding(self) -> str:
         return next((name for mark, name in _ENCODINGS if re.match(mark, self.head)), "utf-8-sig")
@@ -66,7 +71,7 @@ def opened(path: Path) -> Iterator[Source]:
     if path.exists() and not path.is_file():
         raise TraceError("is not a regular file; save its contents to one")
     source = Source(path, path)
-    if not source.head.startswith(b"\x1f\x8b"):
+    if source.is_safetensors or not source.head.startswith(b"\x1f\x8b"):
         yield _with_content(source)
         return
     with tempfile.NamedTemporaryFile(prefix="allocbench-") as unzipped:

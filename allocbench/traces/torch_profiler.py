@@ -8,7 +8,7 @@ from collections import Counter
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from allocbench.traces import json_stream, limits
+from allocbench.traces import json_stream, limits, refusals
 from allocbench.traces.building import counted
 from allocbench.traces.pairing import Call, as_calls, from_calls
 from allocbench.traces.source import Source
@@ -75,6 +75,7 @@ def _gpu_events(source: Source, dropped: Counter[str]) -> list[_Event]:
             "has memory events for the CPU only, and none for a CUDA or ROCm GPU; "
             "profile the program while it runs on a GPU"
         )
+    refusals.refuse_model_settings(source)
     raise TraceError(
         "is JSON with no [memory] events; record with torch.profiler.profile(profile_memory=True) "
         "and save with export_chrome_trace()"

@@ -43,6 +43,13 @@ def test_safetensors_from_its_library(save):
         assert (sorted(trace.sizes), warned(trace, "empty")) == ([7, 8, 60], 1)
 
 
+@pytest.mark.parametrize("magic", [b"\x1f\x8b", b"\x1f\x8b\x08", b"\xff\xfe", b"\x08\x01\x12"])
+def test_safetensors_whose_header_length_spells_a_magic(save, magic):
+    header = b'{"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+    content = magic.ljust(8, b"\0") + header.ljust(int.from_bytes(magic, "little")) + b"1"
+    assert sizes(save(content)) == sizes(save(gzip.compress(content))) == [1]
+
+
 def test_shards_by_index_or_folder(index, tmp_path):
     assert sizes(index) == sizes(tmp_path) == [1 << 35, 3, 2]
     assert "shard 2 of 2" in read(tmp_path / SHARDS[1]).warnings[0]
@@ -84,6 +91,45 @@ def test_folder_counts_one_model_once(tmp_path, save, refusal):
     assert sizes(tmp_path) == [8]
     write_safetensors(tmp_path / "model.fp16.safetensors", w=("F16", [2], 4))
     assert "both hold 'w'" in refusal(tmp_path)
+
+
+def write_each(folder, *stems):
+    """A file for each stem, with 8 bytes under a name of its own."""
+    for stem in stems:
+        (folder / stem).parent.mkdir(exist_ok=True)
+        write_safetensors(folder / f"{stem}.safetensors", **{stem: ("F32", [2], 8)})
+
+
+def test_the_same_weights_under_other_names(tmp_path, refusal):
+    write_each(tmp_path, "consolidated")
+    assert (sizes(tmp_path), read(tmp_path).warnings) == ([8], ())
+    write_each(tmp_path, "model")
+    assert (sizes(tmp_path), warned(read(tmp_path), "consolidated")) == ([8], 1)
+    write_each(tmp_path, "open_clip")
+    assert "same weights under other names" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(("first", "count"), [(1, "000003"), (0, "00003"), (0, "00002")])
+def test_shard_numberings(tmp_path, refusal, first, count):
+    stems = [f"model-{first + i:05}-of-{count}" for i in range(3)]
+    write_each(tmp_path, *stems)
+    assert sizes(tmp_path) == [8, 8, 8]
+    assert ("last shard" in read(tmp_path).warnings[0]) == (count == "00003")
+    (tmp_path / f"{stems[1]}.safetensors").unlink()
+    assert f"{stems[1]}.safetensors is missing" in refusal(tmp_path)
+
+
+def test_models_in_subfolders_are_named(tmp_path, refusal):
+    write_each(tmp_path, "unet/model", "vae/model", ".cache/model")
+    assert "subfolders ('unet/', 'vae/')" in refusal(tmp_path)
+    write_each(tmp_path, "lora")
+    assert (sizes(tmp_path), warned(read(tmp_path), "'unet/', 'vae/'")) == ([8], 2)
+
+
+def test_files_that_the_index_leaves_out_are_named(index, tmp_path):
+    assert read(tmp_path).warnings == ()
+    write_each(tmp_path, "vision")
+    assert warned(read(tmp_path), "vision.safetensors") == 1
 
 
 @pytest.mark.parametrize("order", gguf.GGUFEndian)
@@ -133,6 +179,32 @@ def test_onnx_types_and_subgraphs(save):
     trace = read(save(onnx_bytes(*tensors, nodes=nodes)))
     assert (trace.sizes.tolist(), warned(trace, "16 bytes in all")) == ([48, 16, 3, 5], 1)
     assert sizes(save(onnx_bytes(nodes=nodes[1:]))) == [16]
+
+
+SPARSE = onnx.helper.make_sparse_tensor(onnx_tensor("v", 2), onnx_tensor("i", 2, "int64"), [9])
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"value": onnx_tensor("c", 5)}, [20]),
+        ({"value_float": 0.0}, [4]),
+        ({"value_floats": [1.0] * 3}, [12]),
+        ({"value_int": 0}, [8]),
+        ({"value_ints": [1, 2]}, [16]),
+        ({"value_strings": ["a"]}, []),
+        ({"sparse_value": SPARSE}, [8, 16]),
+    ],
+)
+def test_onnx_constants(save, value, expected, in_function):
+    first, node = make_node("Constant", [], [], value_int=1), make_node("Constant", [], [], **value)
+    model = onnx.helper.make_model(onnx_graph(nodes=[first]))
+    (model.functions.add() if in_function else model.graph).node.append(node)
+    assert sizes(save(model.SerializeToString())) == [8, *expected]
+    model.graph.initializer.append(onnx_tensor("w", 1))
+    trace = read(save(model.SerializeToString()))
+    assert (trace.sizes.tolist(), warned(trace, f"of {8 + sum(expected)} bytes")) == ([4], 2)
 
 
 def test_onnx_external_data_need_not_be_there(tmp_path):

@@ -34,6 +34,8 @@ REFUSED = {
     "debug log": b"[  4321][10:00:00:123456][info  ] ----- RMM LOG BEGIN [PTDS DISABLED] -----\n",
     "12-column log": b"Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Total Memory,"
     b"Current Allocs,Start,End,Elapsed,Location\nAlloc,0,0x7f00,0,8,0,0,1,1.1,1.2,0.1,a.cu:1\n",
+    "give the model's folder": b'{"architectures": ["GPT2LMHeadModel"], "n_layer": 12}',
+    "profile_memory=True": b'{"model_type": "gpt2", "traceEvents": []}',
     "holds no allocations": b"name,bytes\n",
 }
 
