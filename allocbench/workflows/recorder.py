@@ -3,31 +3,32 @@
 That interpreter may be another one, from Python 3.8 on and without allocbench, so this file uses
 the standard library only. It writes into the folder that it has been copied to, under the names
 that `allocbench.traces.recordings` reads. No failure here may reach the program.
+`recorder_exits` is copied beside it.
 """
 
 from __future__ import annotations
 
-import atexit
 import functools
 import importlib
 import itertools
 import os
-import signal
 import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-FOLDER = os.path.dirname(os.path.abspath(__file__))
+if TYPE_CHECKING or __package__:
+    from allocbench.workflows import recorder_exits
+else:
+    import recorder_exits
+
+FOLDER = recorder_exits.FOLDER
 TORCH_ENTRIES = 2_000_000
 CALL = struct.Struct("<?QqHQQ?")
 """As `allocbench.traces.pairing.PACED_CALL`."""
 _PER_THREAD_STREAM = 2
-
-_flushes: list[tuple[int, str, Callable[[], None]]] = []
-"""With the process that each belongs to, because a forked child inherits the list."""
 
 
 def _path(suffix: str) -> str:
@@ -56,7 +57,7 @@ def record_torch(torch: Any) -> None:
             memory._record_memory_history(
                 "all", context=None, stacks="python", max_entries=TORCH_ENTRIES
             )
-            _flushes.append((os.getpid(), "torch", dump))
+            recorder_exits.save_at_exit(_noting_failure("torch")(dump))
 
     torch.cuda._lazy_call(begin)
 
@@ -165,7 +166,7 @@ def record_rmm(rmm: Any) -> None:
         return lambda *arguments, **keywords: beneath(getter(*arguments, **keywords))
 
     cover()
-    _flushes.append((os.getpid(), "rmm", flush))
+    recorder_exits.save_at_exit(_noting_failure("rmm")(flush))
     wrappers = {
         "get_per_device_resource": hiding,
         "get_current_device_resource": hiding,
@@ -210,38 +211,6 @@ class _AfterImport:
         return spec
 
 
-def _flush() -> None:
-    """The process is ending, and a second Ctrl-C must not cost the recording."""
-    with suppress(ValueError):  # only the main thread may
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-    while _flushes:
-        pid, library, flush = _flushes.pop()
-        if pid == os.getpid():
-            with _noting_failure(library):
-                flush()
-
-
-def _flush_and_die(number: int, frame: object) -> None:
-    _flush()
-    signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-
-
-def _flush_at_any_exit() -> None:
-    exit_now = os._exit
-
-    def flush_and_exit(status: int) -> None:
-        _flush()
-        exit_now(status)
-
-    atexit.register(_flush)
-    vars(os)["_exit"] = flush_and_exit  # how the children of `multiprocessing` end
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _flush_and_die)
-
-
 def _run_the_hidden_sitecustomize() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
     this = sys.modules.pop(__name__)
@@ -256,5 +225,5 @@ def _run_the_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _AfterImport())
-    _flush_at_any_exit()
+    recorder_exits.install()
     _run_the_hidden_sitecustomize()

@@ -13,17 +13,14 @@ from pathlib import Path
 
 from allocators.sizes import format_size
 from allocbench.errors import Refusal
-
-_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
-_POLL_SECONDS = 0.05
+from allocbench.workflows import recorder_exits, supervision
 
 
 def record(command: Sequence[str], output: Path) -> int:
     """Returns the program's exit code, as a shell gives it. The signals that stop a program stay
     blocked afterwards: the caller is about to exit with that code."""
     _check_writable(output)
-    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, recorder_exits.STOPS)
     # Only now, so that the threads that these imports start have the signals blocked too.
     from allocbench.report.terminal import tell
     from allocbench.store.files import writing
@@ -31,8 +28,12 @@ def record(command: Sequence[str], output: Path) -> int:
 
     with tempfile.TemporaryDirectory(prefix="allocbench-", ignore_cleanup_errors=True) as folder:
         shutil.copy(Path(__file__).with_name("recorder.py"), Path(folder, "sitecustomize.py"))
+        shutil.copy(recorder_exits.__file__, folder)
+        Path(folder, recorder_exits.RUNNING).touch()
         began = datetime.now().time()
-        code = _run(command, folder, usual_mask)
+        program = _start(command, folder, usual_mask)
+        code = supervision.wait(program, Path(folder), lambda text: tell(f"Warning: {text}"))
+        code = code if code >= 0 else 128 - code
         try:
             trace = recordings.gather(Path(folder), began)
             with writing(output):
@@ -59,10 +60,10 @@ def _check_writable(output: Path) -> None:
         raise Refusal(f"can't write {output}: permission denied")
 
 
-def _run(command: Sequence[str], folder: str, mask: Iterable[int]) -> int:
+def _start(command: Sequence[str], folder: str, mask: Iterable[int]) -> subprocess.Popen[bytes]:
     paths = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
     try:
-        program = subprocess.Popen(
+        return subprocess.Popen(
             command,
             env=os.environ | {"PYTHONPATH": paths},
             close_fds=False,
@@ -71,10 +72,3 @@ def _run(command: Sequence[str], folder: str, mask: Iterable[int]) -> int:
     except OSError as error:
         hint = f"; write `-- python {command[0]}`" if command[0].endswith(".py") else ""
         raise Refusal(f"can't run {command[0]}: {error.strerror}{hint}") from error
-    while (code := program.poll()) is None:
-        received = signal.sigtimedwait(_STOPS, _POLL_SECONDS)
-        if received and not (  # the terminal sends its Ctrl-C to the program as well
-            received.si_signo == signal.SIGINT and received.si_code == _FROM_THE_TERMINAL
-        ):
-            program.send_signal(received.si_signo)
-    return code if code >= 0 else 128 - code
