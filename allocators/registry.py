@@ -89,10 +89,17 @@ class Spec:
     def traits(self) -> Traits:
         return self.backend.traits_for(**self.settings)
 
-    def create(self, device: Device | None, workload_bytes: int = 0) -> Allocator:
+    def create(self, device: Device | int | None, workload_bytes: int = 0) -> Allocator:
         """`workload_bytes` sizes a backend that can't grow, unless the spec has done so."""
         sized_by = self.traits.sized_by
         settings = {sized_by: workload_bytes} if sized_by and workload_bytes else {}
+        if isinstance(device, int):
+            try:
+                device = Device(device)
+            except Unsupported:
+                if self.traits.memory is not Memory.PAGEABLE:
+                    raise
+                device = None
         if device is None:
             if self.traits.memory is not Memory.PAGEABLE:
                 raise Unsupported("needs a GPU")
@@ -100,7 +107,7 @@ class Spec:
         with device.current():
             return self.backend(device, **{**settings, **self.settings})
 
-    def probe(self, device: Device | None) -> str | None:
+    def probe(self, device: Device | int | None) -> str | None:
         """Why the backend can't run here, found by a real allocation; None if it can."""
         try:
             with self.create(device) as allocator:
@@ -112,11 +119,4 @@ class Spec:
 
 def create(spec: str, device: int = 0) -> Allocator:
     """Starts an allocator on a device. Pageable memory needs no GPU."""
-    parsed = Spec.parse(spec)
-    try:
-        gpu = Device(device)
-    except Unsupported:
-        if parsed.traits.memory is not Memory.PAGEABLE:
-            raise
-        gpu = None
-    return parsed.create(gpu)
+    return Spec.parse(spec).create(device)

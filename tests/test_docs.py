@@ -1,10 +1,15 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from allocbench import traces
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,3 +38,15 @@ def test_the_manuals_allocator_runs_in_the_manuals_suite(cli):
     (result,) = cli.measure(*cli.driver(devices=1), *options, PYTHONPATH=str(packages))
     assert result["metrics"]["peak_bytes"]["value"] == 96 << 20
     assert result["notes"]["call_path"] == "python"
+
+
+def test_the_manuals_service_code_runs(cli):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/allocators.md").read_text(), re.S)
+    code += "assert allocators.Spec.parse('async-pool').probe(0) is None"
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(cli.driver()[1])}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_a_traces_path_may_be_text(tmp_path):
+    traces.write(traces.Trace.of_model("test", [5]), path := str(tmp_path / "a.trace"))
+    assert traces.read(path).peak_bytes == 5

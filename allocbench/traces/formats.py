@@ -42,11 +42,12 @@ READERS: tuple[Reader, ...] = (
 )
 
 
-def read(path: Path) -> Trace:
+def read(path: Path | str) -> Trace:
     """Reads a file of any supported format, or a model's folder.
 
     Raises TraceError, with one line that names the file, the cause and the remedy.
     """
+    path = Path(path)
     try:
         trace = _read_folder(path) if path.is_dir() else _read_file(path)
         if not trace.allocations:

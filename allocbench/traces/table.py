@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TextIO
 
@@ -64,9 +64,9 @@ def read(source: Source) -> Trace:
     total = subtotal = 0
     notes: Counter[str] = Counter()
     with source.text(limits.TABLE_BYTES) as file:
-        notes["lines above the header skipped"] = sum(
-            bool(re.search(r"\w", line)) for line in islice(file, header.line - 1)
-        )
+        titles = [line for line in islice(file, header.line - 1) if re.search(r"\w", line)]
+        notes["lines above the header skipped"] = len(titles)
+        header = _with_unit_of(titles, header)
         next(file)
         lines = list(_rows(file, header))
     rows = [(number, cells) for number, cells in lines if not _is_remark(cells, header)]
@@ -135,6 +135,13 @@ def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
     if "bytes" not in columns:
         columns.pop("unit", None)
     return _Header(line, delimiter, cells, columns, unit)
+
+
+def _with_unit_of(titles: list[str], header: _Header) -> _Header:
+    """A title such as "Sizes in MiB" gives the unit of a column that names none."""
+    found = re.search(r"(?:\bin |[(\[])([kmgt]i?b)\b", "".join(titles).lower())
+    is_open = header.cells[header.size_column].lower() == "size" and "unit" not in header.columns
+    return replace(header, unit=found[1]) if found and is_open else header
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:

@@ -23,7 +23,7 @@ _SIZE, _DEVICE = np.dtype("<i8"), np.dtype("<u2")
 _EVENT_COLUMNS = ("block", "stream", "thread", "frees")
 
 
-def write(trace: Trace, path: Path) -> None:
+def write(trace: Trace, path: Path | str) -> None:
     """The same trace always gives the same bytes."""
     header = {
         "version": 1 if trace.idle is None else VERSION,
@@ -37,7 +37,7 @@ def write(trace: Trace, path: Path) -> None:
     columns: list[NDArray[Any]] = [trace.sizes.astype(_SIZE), trace.devices.astype(_DEVICE)]
     columns += [trace.events[name] for name in _EVENT_COLUMNS]
     columns += [] if trace.idle is None else [trace.idle]
-    with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+    with Path(path).open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
         zipped.write(_MAGIC + json.dumps(header, default=int).encode() + b"\n")
         for column in columns:
             zipped.write(column.tobytes())

@@ -21,6 +21,8 @@ SAVED_AS = [
     "name,bytes\na,1,024\nb,4\u202f194\u202f304\n",
     "name,bytes\na,1024.0\nb,4.194304E+06\n",
     'Size (KiB),Tensor name,Notes\n1,a,"two\nlines"\n4096,b,\n',
+    "Tensor sizes in KiB\nname,size\na,1\nb,4096\n",
+    "Our model (4 MiB), in GB\nname,bytes\na,1024\nb,4194304\n",
     "name;size\na;1 kib\nb;4,0 MiB\n",
     "| name | bytes |\n|---|---:|\n| a | 1024 |\n| b | 4194304 |\n",
     "name,bytes\na,1024\nname,bytes\nb,4194304",
