@@ -33,7 +33,7 @@ def side(runs: Sequence[Facts]) -> str:
 
 def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
     text = (
-        f"Left out: {len(others)} other run{'s' * (len(others) > 1)} on "
+        f"Left out: {units.count(len(others), 'other run')} on "
         f"{others[-1].driver_label} ({_days(others)})"
     )
     if others[-1].started > used[-1].started:
@@ -91,7 +91,8 @@ def remarks(comparison: Comparison) -> list[str]:
     if unpaired := comparison.unpaired:
         names = ", ".join(dict.fromkeys(row.suite for row in unpaired))
         found.append(
-            f"Not compared, as only one side has that workload: {len(unpaired)} rows of {names}."
+            f"Not compared, as only one side has that workload: "
+            f"{units.count(len(unpaired), 'row')} of {names}."
         )
     both = zip((comparison.old, comparison.new), comparison.left_out, strict=True)
     return found + [_left_out(used, others) for used, others in both if others]
@@ -103,7 +104,7 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
     compared = sum(change.metric is not None for change in changes)
     parts: Document = [
         Heading(title, STYLES[verdict]),
-        f"{compared} metrics compared, {comparison.design}; the margin is "
+        f"{units.count(compared, 'metric')} compared, {comparison.design}; the margin is "
         f"{comparison.rule.margin * 100:g}%.",
         *filter(None, [*comparison.open_points, _ruled_out(comparison), *remarks(comparison)]),
     ]
@@ -213,7 +214,8 @@ def fleet_document(
     lines += [[host, "", "not compared", reason, ""] for host, reason in left_out.items()]
     parts: Document = [
         Heading(
-            f"{verdict.upper()}: {len(comparisons)} hosts, each against itself", STYLES[verdict]
+            f"{verdict.upper()}: {units.count(len(comparisons), 'host')}, each against itself",
+            STYLES[verdict],
         ),
         *(f"{model}: {each}" for model, each in by_gpu_model(comparisons).items()),
         Table(["host", "GPU", "verdict", "why", "runs"], lines),

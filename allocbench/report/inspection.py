@@ -4,6 +4,7 @@ from typing import Any
 
 from allocators.sizes import format_size
 from allocbench.report.document import Document, Heading, Table
+from allocbench.report.units import count
 
 _BAR_WIDTH = 30
 
@@ -11,7 +12,7 @@ _BAR_WIDTH = 30
 def document(name: str, found: dict[str, Any]) -> Document:
     parts: Document = [
         Heading(f"{name}: {found['format']}"),
-        f"{found['allocations']:,} allocations, {found['frees']:,} frees; "
+        f"{count(found['allocations'], 'allocation')}, {count(found['frees'], 'free')}; "
         f"streams: {found['streams']}, threads: {found['threads']}",
         f"Peak: {format_size(found['peak_bytes'])} ({found['peak_bytes']:,} bytes)",
     ]

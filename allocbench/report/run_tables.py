@@ -43,7 +43,7 @@ def print_run(run: Run, everything: bool = False) -> None:
         )
         say(f"Memory: {run.environment.get('memory_source')}.", "dim")
     if hidden:
-        say(f"{hidden} more case{'s' * (hidden > 1)}: allocbench show {facts.id[:8]} --all", "dim")
+        say(f"{units.count(hidden, 'more case')}: allocbench show {facts.id[:8]} --all", "dim")
 
 
 def estimate(row: Row, metric: str) -> Estimate | None:

@@ -59,8 +59,12 @@ def describe(facts: Facts) -> str:
     return f"run {facts.id[:8]} on {facts.host} ({hardware}), {when} UTC"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def rounds(facts: Facts) -> str:
-    return f"{facts.rounds} round{'s' * (facts.rounds > 1)}"
+    return count(facts.rounds, "round")
 
 
 def caveats(facts: Facts) -> list[str]:

@@ -127,5 +127,5 @@ def _marks(findings: Findings, ranking: Ranking) -> list[str]:
     faults = (row for row in findings.run.rows if row.allocator == best.row.allocator)
     marks += dict.fromkeys(f"{r.status} in {r.suite}" for r in faults if r.status.is_fault)
     if failed := sum(row.status is not Status.SKIPPED for row in findings.without_figures(ranking)):
-        marks.append(f"{failed} other{'s' * (failed > 1)} failed")
+        marks.append(f"{units.count(failed, 'other')} failed")
     return marks
