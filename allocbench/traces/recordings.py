@@ -28,8 +28,8 @@ def gather(folder: Path, began: time) -> Trace:
     found = [(name, trace) for name, trace in _traces(folder, began) if trace.allocations]
     if not found:
         cause = "; ".join(problems) or (
-            "the program made no GPU allocation through PyTorch, CuPy or RMM, was killed before "
-            "PyTorch's history was saved, or ignores PYTHONPATH (python -E, -I or -S)"
+            "the program made no GPU allocations through PyTorch, CuPy or RMM, was killed before "
+            "they were saved, or ignores PYTHONPATH (python -E, -I or -S)"
         )
         raise TraceError(f"no trace was written: {cause}")
     (_, kept), *others = sorted(found, key=lambda each: -each[1].peak_bytes)

@@ -23,6 +23,7 @@ def record(command: Sequence[str], output: Path) -> int:
     usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, recorder_exits.STOPS)
     # Only now, so that the threads that these imports start have the signals blocked too.
     from allocbench.report.terminal import tell
+    from allocbench.report.units import count
     from allocbench.store.files import writing
     from allocbench.traces import recordings, write
 
@@ -44,7 +45,7 @@ def record(command: Sequence[str], output: Path) -> int:
             tell(f"allocbench: {error}")
             return code
     peak = format_size(trace.peak_bytes)
-    tell(f"Recorded {trace.allocations:,} allocations, with a peak of {peak}, in {output}.")
+    tell(f"Recorded {count(trace.allocations, 'allocation')}, with a peak of {peak}, in {output}.")
     for warning in trace.warnings:
         tell(f"Warning: {warning}")
     return code
