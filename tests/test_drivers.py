@@ -46,7 +46,7 @@ def test_an_equal_driver_passes(cli):
     assert "started with margin 2.0, not 0.05" in cli.refusal("run", "--resume", "--margin", "5%")
     resumed = " ".join(cli("run", "--resume", "--limit", "2000%").stdout.split())
     assert "the margin is 200%" in resumed
-    assert set(re.findall(r"the limit is (\S+%)", resumed)) == {"+2000%"}
+    assert set(re.findall(r"the limit is (\S+%)", resumed)) == {"2000%"}
 
 
 def test_a_fleets_nights_before_and_after_a_driver_change(cli):

@@ -28,7 +28,7 @@ SUITES = (
     "peer:copy_bytes=100001",
 )
 CHARTS = (
-    "Time: warm load, cold load, unload",
+    "Time: warm load, warm load with weights, cold load, unload",
     "Request latency over time",
     "Bytes held against bytes requested",
     "Bandwidth against size",
