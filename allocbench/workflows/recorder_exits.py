@@ -20,7 +20,7 @@ import importlib
 import os
 import signal
 import threading
-from _thread import start_new_thread
+from _thread import LockType, allocate_lock, start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
 from time import sleep
@@ -49,7 +49,7 @@ def save_at_exit(save: Callable[[], None]) -> None:
             for number in STOPS:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
                 _marks[number] = os.open(_mark(number), flags, 0o600)
-            start_new_thread(_watch, ())
+            _start_watching()
             for number in STOPS:
                 _guard(number)
 
@@ -83,14 +83,24 @@ def _unguard(number: int) -> None:
         _set_handler(number, _signal.SIG_DFL)
 
 
-def _watch() -> None:
+def _start_watching() -> None:
+    """Returns once the thread is asleep. Until then it wants the GIL, and a signal that came while
+    the program handed that over to enter a blocking call would be handled only after the call."""
+    asleep = allocate_lock()
+    asleep.acquire()
+    start_new_thread(_watch, (asleep,))
+    asleep.acquire(timeout=1)  # no thread starts in an interpreter that is ending
+
+
+def _watch(asleep: LockType) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    asleep.release()
     try:
         while _saves:
+            sleep(_WATCH_SECONDS)
             for number in STOPS:
                 if os.path.getsize(_mark(number)):
                     _save_and_die(number)
-            sleep(_WATCH_SECONDS)
     except OSError:  # the process has outlived the recording
         for number in list(_guards):
             faulthandler.unregister(number)
