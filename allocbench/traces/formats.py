@@ -72,11 +72,10 @@ def _read_folder(folder: Path) -> Trace:
         trace = safetensors_index.read_shards(files)
     else:
         with part_of_model(files[0]) as source:
-            trace = _read_source(source)
             if safetensors_index.recognises(source):
-                files = [
-                    folder / name for name in set(safetensors_index.weight_map(source).values())
-                ]
+                trace, files = safetensors_index.read_with_paths(source)
+            else:
+                trace = _read_source(source)
     return replace(trace, warnings=trace.warnings + folders.left_out(folder, files))
 
 

@@ -80,10 +80,12 @@ class RowParser:
             rf"(\d{{3}} *(?:,[^,]*){{{after},}})$"
         )
         is_row = pc.match_substring_regex(lines, self._row)
-        for pattern, joined in [(decimals, r"\1.\2"), *[(thousands, r"\1'\2")] * 6]:
-            others = lines.filter(pc.invert(is_row))
-            mended = pc.replace_substring_regex(others, pattern, joined)
-            if not mended.equals(others):
+        for pattern, joined, most in (decimals, r"\1.\2", 1), (thousands, r"\1'\2", 6):
+            for _ in range(most):
+                others = lines.filter(pc.invert(is_row))
+                mended = pc.replace_substring_regex(others, pattern, joined)
+                if mended.equals(others):
+                    break
                 lines = pc.replace_with_mask(lines, pc.invert(is_row), mended)
                 is_row = pc.match_substring_regex(lines, self._row)
         return lines, is_row

@@ -18,14 +18,20 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    shard_of = weight_map(source)
+    return read_with_paths(source)[0]
+
+
+def read_with_paths(source: Source) -> tuple[Trace, list[Path]]:
+    """The model, and the shards that the index names."""
+    shard_of = _weight_map(source)
     shards = sorted(set(shard_of.values()))
     for shard in shards:
         if shard.endswith(refusals.CHECKPOINT_SUFFIXES):
             raise TraceError(f"its shard {shard} {refusals.CHECKPOINT}")
         if Path(shard).is_absolute() or ".." in Path(shard).parts or "\0" in shard:
             raise TraceError(f"names a shard outside its folder, {shard!r}; correct the index")
-    return read_shards([source.path.parent / shard for shard in shards], listed=shard_of)
+    paths = [source.path.parent / shard for shard in shards]
+    return read_shards(paths, listed=shard_of), paths
 
 
 def read_shards(paths: Collection[Path], listed: Collection[str] | None = None) -> Trace:
@@ -68,7 +74,7 @@ def _refuse_copies(nbytes: dict[str, int]) -> None:
                 )
 
 
-def weight_map(source: Source) -> dict[str, str]:
+def _weight_map(source: Source) -> dict[str, str]:
     with source.text(limits.TABLE_BYTES) as file:
         try:
             shard_of = json.load(file).get("weight_map")

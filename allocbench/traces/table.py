@@ -20,9 +20,10 @@ FORMAT = "table"
 
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 100
+_MULTIPLE = "[kmgt]i?b"
 _COLUMNS = {
     "name": r"name|(tensor|layer|param|parameter|weight)( ?name)?",
-    "bytes": r"(?:size|n? ?bytes|num bytes|byte size)(?: in)?(?: (?P<unit>[kmgt]i?b|b|bytes))?",
+    "bytes": rf"(?:size|n? ?bytes|num bytes|byte size)(?: in)?(?: (?P<unit>{_MULTIPLE}|b|bytes))?",
     "shape": r"shape|dims|dimensions",
     "dtype": r"(d|data)? ?type",
     "unit": r"(size )?units?",
@@ -139,7 +140,7 @@ def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
 
 def _with_unit_of(titles: list[str], header: _Header) -> _Header:
     """A title such as "Sizes in MiB" gives the unit of a column that names none."""
-    found = re.search(r"(?:\bin |[(\[])([kmgt]i?b)\b", "".join(titles).lower())
+    found = re.search(rf"(?:\bin |[(\[])({_MULTIPLE})\b", "".join(titles).lower())
     is_open = header.cells[header.size_column].lower() == "size" and "unit" not in header.columns
     return replace(header, unit=found[1]) if found and is_open else header
 
@@ -228,7 +229,7 @@ def _by_column(cells: list[str], header: _Header, split: bool) -> dict[str, str]
     cells = cells + [""] * (len(header.cells) + 1 - len(cells))
     row = {name: cells[i] for name, i in header.columns.items()}
     unit = row.pop("unit", "")
-    if after not in header.columns.values() and re.fullmatch("(?i)[kmgt]i?b", cells[after]):
+    if after not in header.columns.values() and re.fullmatch(f"(?i){_MULTIPLE}", cells[after]):
         unit = unit or cells[after]  # whatever its column is called
     # A layer's "units" are a count, and a size may have its unit already.
     if row.get("bytes") and unit[:1].isalpha() and row["bytes"].lstrip("0123456789., ") != unit:
@@ -260,7 +261,7 @@ def _is_total(row: dict[str, str], header: _Header, sums: tuple[int, int], names
             f"{name!r:.60} isn't the sum of the rows above; remove the line, or rename it "
             "if it is a tensor"
         )
-    rounding = _ROUNDING if re.search("(?i)[kmgt]i?b", row["bytes"] + header.unit) else 0
+    rounding = _ROUNDING if re.search(f"(?i){_MULTIPLE}", row["bytes"] + header.unit) else 0
     if any(math.isclose(nbytes, each, rel_tol=rounding) for each in sums):
         raise ValueError("a row with no name may be a total or a tensor; remove it or name it")
     return False
