@@ -124,7 +124,7 @@ class Replay(Suite):
             figures.time("first_pass", SYSTEM, playback.run)
         elif traits.resets:  # it keeps nothing from one pass to the next
             figures.derive("first_pass", "allocator_time", 1)
-        playback.finish(limited="limit_bytes" in bench.setup.settings)
+        playback.finish()
         figures.notes |= {"calls": playback.calls, "trace": trace.digest}
         if len(trace.peaks) > len(bench.lanes):
             figures.remark(f"{len(trace.peaks)} devices played on {len(bench.lanes)}")

@@ -96,6 +96,7 @@ class Playback:
         self._blocks: list[Blocks] = []
         self._wrong_on_host = np.zeros(1, np.uint64)
         self._passes = 0
+        self._is_limited = False
 
     @property
     def calls(self) -> int:
@@ -119,6 +120,7 @@ class Playback:
         paced = self._idle.any() and bench.lane.gpu and bench.traits.free_order.stream_ordered
         backlog = Backlog(bench, self.calls) if paced else None
         limit_memory(bench, limit_bytes)
+        self._is_limited = limit_bytes is not None
         with self._checking() if verifying else nullcontext():
             meter = bench.meter()
             self._start_allocators()
@@ -126,10 +128,10 @@ class Playback:
         figures.needed_cores(self.threads)
         return meter
 
-    def finish(self, limited: bool = False) -> None:
+    def finish(self) -> None:
         """After the last figure. An allocator that would keep the probe's blocks is probed only
         now, and not under a memory limit, which has no room for them."""
-        if not (self._bench.traits.resets or limited):
+        if not (self._bench.traits.resets or self._is_limited):
             self._check_reuse()
 
     def _check_reuse(self) -> None:

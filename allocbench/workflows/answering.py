@@ -143,7 +143,7 @@ def _shortcoming(trial: Trial, choice: Trial, goal: Goal) -> str | None:
 
 
 def _why_none(question: Question, ruled_out: list[RuledOut]) -> str:
-    too_large = [each for each in ruled_out if each.status in (Status.OUT_OF_MEMORY, "over-limit")]
+    too_large = [each for each in ruled_out if each.status == Status.OUT_OF_MEMORY]
     if not (examples := too_large or ruled_out):
         return "no allocator's memory could be measured on this GPU"
     example = f"{examples[0].allocator}: {examples[0].reason}"

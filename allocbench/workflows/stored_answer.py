@@ -49,11 +49,12 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
         notes.append("The limit was not checked.")
     elif limit := question.memory_limit_bytes:
         notes.append("The limit was not enforced, only set against the stored peaks.")
-        for trial in [each for each in measured if each.peak_bytes > limit]:
+        over = [each for each in measured if each.peak_bytes > limit]
+        for trial in over:
             measured.remove(trial)
             reason = f"held {format_size(trial.peak_bytes)}, which is over the limit"
             excluded.append(RuledOut(trial.allocator, "over-limit", reason))
-        if not measured and excluded and excluded[-1].status == "over-limit":
+        if over and not measured:
             raise Refusal(
                 f"every allocator held more than {format_size(limit)} in run {found.facts.id[:8]}, "
                 "which had no limit; a cache may still fit under one, so ask on a GPU host"

@@ -7,7 +7,7 @@ from typing import Any
 from accuracy_parts.readings import BARE, Failed, Measure, Pair, median_ratio
 from allocbench.analysis.statistics import median_interval
 from allocbench.report.document import Table, markdown
-from allocbench.report.units import figure
+from allocbench.report.units import count, figure
 
 Row = dict[str, Any]
 
@@ -75,7 +75,7 @@ def _cells(row: Row) -> list[str]:
 
 def as_markdown(report: dict[str, Any]) -> str:
     headings = ["Measure", "Ours", "Yardstick", "Difference", "Target", "Result"]
-    rounds = f"{report['rounds']} round{'s' * (report['rounds'] != 1)}"
+    rounds = count(report["rounds"], "round")
     failures = (f"{r['name']} failed: {r['reason']}" for r in report["rows"] if r.get("reason"))
     return markdown(
         [
