@@ -189,6 +189,7 @@ def test_a_limit_is_set_against_the_default_models_peaks_and_no_others(stored):
         "the suite's default workload",
         "hot_swap",
     )
+    assert answer(None).choice.allocator == "rmm-pool"
     within = answer(2200 * MiB)
     assert (within.workload, within.choice.allocator) == ("the default model", loads[1].allocator)
     with pytest.raises(Refusal, match="held more than 2 GiB in run cdcdcdcd, which had no limit"):
