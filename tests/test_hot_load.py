@@ -28,6 +28,6 @@ def test_memory_is_not_reported_where_the_gpu_shares_it(cli):
     assert "shares its memory" in result["notes"]["memory"]
 
 
-def test_a_plugin_has_one_cold_load(cli, caches):
-    (row,) = cli.measure(*cli.driver(), *hot_load(cli, caches["sound"]))
+def test_a_plugin_has_one_cold_load(cli, any_driver, caches):
+    (row,) = cli.measure(*any_driver, *hot_load(cli, caches["sound"]))
     assert [name for name in row["metrics"] if name.startswith("cold")] == ["cold_load"]
