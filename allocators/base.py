@@ -73,6 +73,11 @@ class Traits:
     resets: bool = True
     """Closing it gives everything back. Otherwise only a process's first instance starts cold."""
 
+    @property
+    def calls_wait(self) -> bool:
+        """Its calls go to the driver or the system, and return only when that has done the work."""
+        return not (self.caches or self.free_order.stream_ordered)
+
 
 @dataclass(frozen=True)
 class ExternalStream:

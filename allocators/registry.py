@@ -53,6 +53,17 @@ def names() -> list[str]:
     return list(_backends())
 
 
+def _check_arguments(name: str, backend: type[Allocator], settings: Mapping[str, Any]) -> None:
+    signature = inspect.signature(backend)
+    for key, parameter in signature.parameters.items():
+        if key in backend.parsers.keys() - settings and parameter.default is parameter.empty:
+            raise SpecError(f"{name} needs its {key}, as in {name}:{key}=...")
+    try:
+        signature.bind(None, **settings)
+    except TypeError as error:
+        raise SpecError(f"{name} can't take these settings: {error}") from None
+
+
 @dataclass(frozen=True)
 class Spec:
     """A backend with its settings, such as `async-pool:release=2GiB`."""
@@ -74,10 +85,7 @@ class Spec:
         if not (inspect.isclass(backend) and issubclass(backend, Allocator)):
             raise Unsupported(f"{name} can't be loaded: it is not a subclass of Allocator")
         settings = parse_settings(text, backend.parsers)
-        try:
-            inspect.signature(backend).bind(None, **settings)
-        except TypeError as error:
-            raise SpecError(f"{name} is {error}") from None
+        _check_arguments(name, backend, settings)
         backend.traits_for(**settings)
         return cls(text.strip(), backend, settings)
 

@@ -49,6 +49,9 @@ PATTERNS = {
 HEADLINE_PATTERNS = ("rmm", "bursts")
 SHORT_PATTERNS = ("small", "bursts")
 LEAST_PASSES = 4
+SHORT_SECONDS, LONG_SECONDS = 0.01, 0.05
+"""How long a metric's passes go on. Headlines get the longer time."""
+MOST_BATCHES = 200
 SLOW_CALLS_SECONDS = 200e-6  # an allocation and a free that both enter the operating system
 TOUCH_SECONDS_A_GIB = 0.75
 
@@ -85,15 +88,16 @@ class Churn(Suite):
     stays live meanwhile, as something does in most programs, except between bursts.
     """
 
-    version = "1"
+    version = "2"
     metrics = {
         "per_call": HEADLINE_SECONDS,
+        "per_call_after_kernel": SECONDS,
         "call_p99": SECONDS,
         **MEMORY_METRICS,
         "peak_over_requested": Metric("ratio", Role.CONTEXT),
     }
     ranked_by = ("per_call",)
-    columns = ("call_p99", "peak_bytes", "peak_over_requested")
+    columns = ("per_call_after_kernel", "call_p99", "peak_bytes", "peak_over_requested")
     standard = (*MAIN_STRATEGIES, "rmm-binning")
     parsers = {
         "pattern": one_of(*PATTERNS),
@@ -138,10 +142,16 @@ class Churn(Suite):
             Program(lane).allocate(resident, lane.stream).wait(lane.stream).run()
         playback.verify()
 
+        def time_calls(metric: str, seconds: float) -> None:
+            for _ in repeats(seconds, most=MOST_BATCHES):
+                playback.time(figures, metric, playback.calls)
+
+        if traits.free_order.stream_ordered and traits.memory.for_kernels:
+            time_calls("per_call_after_kernel", SHORT_SECONDS)
+        bench.drain()  # until then the check's kernels make a driver pool's calls dearer
         k = warm_k(traits)
-        for _ in repeats(0.01):  # apart, or the percentile's arrays would empty the CPU's caches
-            figures.time("per_call", k, lambda: playback.run() / playback.calls)
-        for _ in repeats(0.01):
+        for _ in repeats(SHORT_SECONDS):  # apart, or its arrays would empty the CPU's caches
             figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
+        time_calls("per_call", LONG_SECONDS if case.headline else SHORT_SECONDS)
         playback.finish()
         figures.notes["calls"] = 1

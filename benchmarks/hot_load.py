@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 from numpy.typing import NDArray
 
 from allocbench.measure.bench import Bench
+from allocbench.measure.meter import Meter
 from allocbench.measure.model import Model, Staging, slab_bytes
 from allocbench.measure.suite import (
     BYTES,
@@ -36,7 +39,7 @@ class HotLoad(Suite):
     there it follows the plain load, and its time is added.
     """
 
-    version = "1"
+    version = "2"
     metrics = {
         "startup": SECONDS,
         "cold_load": HEADLINE_SECONDS,
@@ -64,45 +67,59 @@ class HotLoad(Suite):
         return Footprint.of(int(tensors(setup).sum()), setup.traits.memory, host=Staging.BYTES)
 
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
-        sizes, staging = tensors(bench.setup), Staging(bench)
-        k, on_host = warm_k(bench.traits), bench.traits.memory.on_host
-
-        with bench.scope():
+        sizes, staging, traits = tensors(bench.setup), Staging(bench), bench.traits
+        nbytes, cycled_seconds = slab_bytes(sizes), 0.0
+        starts_again = traits.resets and not traits.memory.on_host
+        with bench.scope() if starts_again else nullcontext():
             meter = bench.meter()
             with figures.batch(SYSTEM) as times:
-                allocator = bench.start(workload_bytes=slab_bytes(sizes))
+                allocator = bench.start(workload_bytes=nbytes)
                 times["startup"] = bench.startup_seconds
             model = Model(bench, allocator, sizes, staging)
+            load_cold(model, meter, figures)
+            if traits.memory.on_host:
+                cycled_seconds = cycle(model, figures, with_weights=True)
+            else:
+                load_weights(model, figures, "warm_load_copy")
+        if starts_again:
+            model = Model(bench, bench.start(workload_bytes=nbytes), sizes, staging)
+            load_weights(model, figures, "cold_load_copy")
 
-            seconds = figures.time("cold_load", SYSTEM, model.load.run)
-            if on_host:
-                model.measure_weights(figures, "cold_load_copy", seconds)
-            weights = model.weights() if on_host else Spans.of(bench.lane, model.blocks).fill()
-            meter.read()
-            read_k = GPU_BOUND if weights.by_kernel else SYSTEM
-            figures.time("read", read_k, lambda: weights.check("the tensors"))
-            model.unload.run()
-            figures.memory(meter, held_bytes=meter.read().total)
-            figures.set("requested_bytes", sizes.sum())
-            figures.notes["calls"] = len(sizes)
+        # Last, because what these give back to the driver slows copies for a while.
+        if cycled_seconds < WARM_SECONDS:
+            for _ in repeats(WARM_SECONDS):
+                cycle(model, figures)
+        figures.set("requested_bytes", sizes.sum())
+        figures.notes["calls"] = len(sizes)
 
-            def cycle(with_weights: bool) -> float:
-                seconds = figures.time("warm_load", k, model.load.run)
-                model.check_disjoint()
-                if with_weights:
-                    model.measure_weights(figures, "warm_load_copy", seconds)
-                    model.check_weights()
-                return seconds + figures.time("unload", k, model.unload.run)
 
-            if cycle(with_weights=on_host) < WARM_SECONDS:
-                for _ in repeats(WARM_SECONDS):
-                    cycle(with_weights=False)
-            if on_host:
-                return
-            model.measure_weights(figures, "warm_load_copy")
-            model.check_weights()
+def load_cold(model: Model, meter: Meter, figures: Figures) -> None:
+    """Loads, reads and unloads the model, and reports the memory."""
+    seconds = figures.time("cold_load", SYSTEM, model.load.run)
+    if model.blocks.memory.on_host:
+        model.measure_weights(figures, "cold_load_copy", seconds)
+        weights = model.weights()
+    else:
+        weights = Spans.of(model.load.lane, model.blocks).fill()
+    meter.read()
+    read_k = GPU_BOUND if weights.by_kernel else SYSTEM
+    figures.time("read", read_k, lambda: weights.check("the tensors"))
+    model.unload.run()
+    figures.memory(meter, held_bytes=meter.read().total)
 
-        if bench.traits.resets:
-            model = Model(bench, bench.start(workload_bytes=slab_bytes(sizes)), sizes, staging)
-            model.measure_weights(figures, "cold_load_copy")
-            model.check_weights()
+
+def load_weights(model: Model, figures: Figures, metric: str) -> None:
+    model.measure_weights(figures, metric)
+    model.check_weights()
+    model.unload.run()
+
+
+def cycle(model: Model, figures: Figures, with_weights: bool = False) -> float:
+    """A warm load and an unload. Returns their seconds."""
+    k = warm_k(model.blocks.allocator.traits)
+    seconds = figures.time("warm_load", k, model.load.run)
+    model.check_disjoint()
+    if with_weights:
+        model.measure_weights(figures, "warm_load_copy", seconds)
+        model.check_weights()
+    return seconds + figures.time("unload", k, model.unload.run)

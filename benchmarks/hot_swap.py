@@ -137,7 +137,7 @@ class HotSwap(Suite):
             time.sleep(traffic.requests / 2 * service.interval_ns / 1e9)
         held = [meter.read().total]
 
-        waits = not (traffic.rate or traits.caches or traits.free_order.stream_ordered)
+        waits = traits.calls_wait and not traffic.rate
         with (
             figures.batch(GPU_BOUND if waits else warm_k(traits)) as freeing,
             figures.batch(GPU_BOUND if waits else copy_k(traits)) as copying,

@@ -20,7 +20,7 @@ from allocbench.measure.suite import (
     Setup,
     Suite,
 )
-from allocbench.measure.timing import SYSTEM, USER_SPACE, Figures, repeats
+from allocbench.measure.timing import SYSTEM, Figures, repeats, warm_k
 from allocbench.store.run import Metric, Role
 from allocbench.traces import Trace
 from allocbench.traces.reshaping import peak_on, scale_factor, scaled, shipped_trace
@@ -105,17 +105,21 @@ class Replay(Suite):
         trace, traits = trace_for(bench.setup), bench.traits
         playback = Playback(bench, trace)
         # Where every call enters the driver, a pass takes seconds, so two jobs share each.
-        slow = not (traits.caches or traits.free_order.stream_ordered or playback.threads > 1)
+        slow = traits.calls_wait and playback.threads == 1
         meter = playback.start(figures, bench.setup.settings.get("limit_bytes"), verifying=slow)
         first_peak = meter.peak.total
         if not slow:
             playback.verify()
 
-        for _ in repeats(0.05, least=2 if traits.caches else 1):
-            with figures.batch(USER_SPACE if traits.caches else SYSTEM) as times:
+        least = 2 if traits.caches else 1
+        for _ in repeats(0.05 if slow else 0.02, least):
+            with figures.batch(warm_k(traits)) as times:
                 calls = playback.call_seconds()
                 times["call_p99"] = float(np.percentile(calls, 99))
-                times["allocator_time"] = calls.sum() if slow else playback.run()
+                if slow:
+                    times["allocator_time"] = calls.sum()
+        for _ in () if slow else repeats(0.05, least):
+            playback.time(figures, "allocator_time")
         if meter.reliable and not meter.on_host:
             figures.set("growth_bytes", max(0, meter.read().total - first_peak))
 

@@ -41,7 +41,7 @@ def test_sizes_are_shown_in_three_digits():
         ("rmm-pool:initial=2GiB,max=1GiB", "over its max"),
         ("rmm-binning:min_exponent=23", "over its max"),
         ("torch:backend=cudaMallocAsync,expandable=true", "ignores the setting 'expandable'"),
-        ("plugin", "missing a required argument: 'path'"),
+        ("plugin", "plugin needs its path, as in plugin:path="),
         ("plugin:path=absent.so", "no file 'absent.so'"),
     ],
 )

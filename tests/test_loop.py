@@ -32,3 +32,13 @@ def test_a_call_for_one_block_is_written_as_one_for_many_is(index):
     )
     assert one.tolist() == many.tolist()
     assert one["size"].tolist() == [8 * (index + 1)] * 2
+
+
+@pytest.mark.parametrize(("asked", "given"), [(1, 1), (3, 3), (99, 7)])
+def test_slices_make_each_call_once(asked, given):
+    calls, program = [], Program(Lane(None))
+    note = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_long)(lambda n: calls.append(n) or 0)
+    for number in range(7):
+        program._call(Kind.CALL, "note", ctypes.cast(note, ctypes.c_void_p).value, [number])
+    assert len(list(program.slices(asked))) == given
+    assert calls == list(range(7))

@@ -23,8 +23,7 @@ def slab_bytes(sizes: NDArray[np.int64]) -> int:
 
 def copy_k(traits: Traits) -> float:
     """For work that allocates and copies. The link bounds it, unless the allocator's calls wait."""
-    hidden = traits.caches or traits.free_order.stream_ordered
-    return GPU_BOUND if hidden and not traits.memory.on_host else SYSTEM
+    return SYSTEM if traits.calls_wait or traits.memory.on_host else GPU_BOUND
 
 
 class Staging:

@@ -22,13 +22,14 @@ from allocbench.measure.meter import Meter
 from allocbench.measure.model import slab_bytes
 from allocbench.measure.program import Program, run_together
 from allocbench.measure.stream_reuse import check_reuse_across_streams
-from allocbench.measure.timing import Figures
+from allocbench.measure.timing import Figures, warm_k
 from allocbench.measure.verify import WORD, Tally, check_disjoint, expect_none, new_seed
 from allocbench.measure.weave import Places, Weave
 from allocbench.traces import Trace
 
 _PROBED_BLOCKS = 8
 _PROBED_BYTES = 16 * MiB
+_SLICE_SECONDS = 1e-3
 
 
 class _Calls(Weave):
@@ -56,7 +57,7 @@ class _Calls(Weave):
 
 
 class Playback:
-    """Call `start`, then `verify`, `run` and `call_seconds` as often as needed, and `finish`.
+    """Call `start`, then `verify`, `time` and `call_seconds` as often as needed, and `finish`.
 
     The trace's devices are dealt to the lanes in turn. Its threads run at once if they share no
     block and no stream; otherwise one thread makes all calls, in the trace's order. A block that is
@@ -96,6 +97,7 @@ class Playback:
         self._blocks: list[Blocks] = []
         self._wrong_on_host = np.zeros(1, np.uint64)
         self._passes = 0
+        self._latest_seconds = 0.0
         self._is_limited = False
 
     @property
@@ -208,9 +210,22 @@ class Playback:
     def run(self, stamps: Sequence[NDArray[np.int64]] | None = None) -> float:
         """The seconds until every thread has made its calls and its streams have drained."""
         self._passes += 1
-        seconds = run_together(self._timed, stamps)
+        self._latest_seconds = run_together(self._timed, stamps)
         self._clear.run()
-        return seconds
+        return self._latest_seconds
+
+    def time(self, figures: Figures, metric: str, divisor: int = 1) -> None:
+        """A warm pass, as one batch. On one thread it is cut into slices, by how long the pass
+        before took; but not where calls wait for the driver, which would work on in the pauses."""
+        traits, programs = self._bench.traits, self._timed
+        count = int(self._latest_seconds / _SLICE_SECONDS)
+        if count < 2 or len(programs) > 1 or traits.calls_wait:
+            figures.time(metric, warm_k(traits), lambda: self.run() / divisor)
+            return
+        self._passes += 1
+        slices = (seconds / divisor for seconds in programs[0].slices(count))
+        self._latest_seconds = figures.sliced_batch(metric, warm_k(traits), slices) * divisor
+        self._clear.run()
 
     def call_seconds(self) -> NDArray[np.float64]:
         """Plays the trace with a clock read after each operation. Returns the time of each call,

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -153,6 +154,14 @@ class Program:
     def play(self, not_before: int = 0, stamps: NDArray[np.int64] | None = None) -> tuple[int, int]:
         with self.explaining():
             return loop.play(self.ops, not_before, stamps)
+
+    def slices(self, count: int) -> Iterator[float]:
+        """Plays the program in that many even pieces, and yields the seconds of each."""
+        count = min(count, len(self.ops))
+        for first, last in pairwise(len(self.ops) * i // count for i in range(count + 1)):
+            with self.explaining(first):
+                start, end = loop.play(self.ops[first:last])
+            yield (end - start) / 1e9
 
     def steps(self) -> Iterator[int]:
         """Plays the program untimed. At even steps, and where the most bytes are live, it stops

@@ -3,8 +3,9 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,19 @@ class Figures:
         with self.batch(k) as times:
             times[metric] = action()
         return times[metric]
+
+    def sliced_batch(self, metric: str, k: float, slices: Iterable[float]) -> float:
+        """A batch that lasts longer than the CPU keeps one speed. `slices` does the work a piece at
+        a time and yields each one's seconds, and the reference runs between them."""
+        references, times = [loop.reference_ns()], []
+        for seconds in slices:
+            references.append(loop.reference_ns())
+            times.append(seconds)
+        beside = [math.sqrt(before * after) / 1e9 for before, after in pairwise(references)]
+        # The one reference at which the whole compares as the sum of its slices does.
+        reference = np.average(np.power(beside, -k), weights=times) ** (-1 / k) if k else beside[0]
+        self._batches.setdefault(metric, []).append(Value(sum(times), float(reference), k))
+        return sum(times)
 
     def set(self, metric: str, value: float) -> None:
         """A figure that is not a time."""

@@ -11,6 +11,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from allocbench.benchmarks import churn
 
 from accuracy_parts.readings import BARE, Failed, Pair, middle
 from allocators import Allocator, FreeOrder, Memory, Traits, cuda, native
@@ -100,7 +101,7 @@ def _bare_seconds(library: Path, bench: Bench, trace: Trace, resident: bool) -> 
         play()
         block = resident and allocator.native.allocate(_RESIDENT_BYTES, stream)
         play()
-        for _ in repeats(0.02):
+        for _ in repeats(churn.LONG_SECONDS, most=churn.MOST_BATCHES):
             figures.time("pass", warm_k(bench.traits), play)
         if block:
             allocator.native.free(block, _RESIDENT_BYTES, stream)
@@ -131,7 +132,7 @@ def beside_bare_calls(
     for play in plays:
         pairs, sides = [], random.sample([ours, theirs], 2)
         try:
-            for _ in repeats(0.4, least=2, most=15):
+            for _ in repeats(0.6, least=3, most=15):
                 found = {side: side(*play) for side in sides}
                 pairs.append(Pair.adjusted(found[ours], found[theirs], BARE))
                 sides.reverse()
