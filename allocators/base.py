@@ -108,6 +108,8 @@ class Allocator:
     traits: Traits
     parsers: ClassVar[Mapping[str, Parser]] = {}
     """A parser for each keyword argument of the constructor."""
+    trial_settings: ClassVar[Mapping[str, Any]] = {}
+    """For a backend that takes much memory when it starts, the settings with which it doesn't."""
     native: Native | None = None
     open_to_peers = True
     """Whether its memory is mapped for peers once their contexts have peer access."""

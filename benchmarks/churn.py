@@ -49,7 +49,7 @@ PATTERNS = {
 HEADLINE_PATTERNS = ("rmm", "bursts")
 SHORT_PATTERNS = ("small", "bursts")
 LEAST_PASSES = 4
-SHORT_SECONDS, LONG_SECONDS = 0.01, 0.05
+SHORT_SECONDS, LONG_SECONDS = 0.01, 0.04
 """How long a metric's passes go on. Headlines get the longer time."""
 MOST_BATCHES = 200
 SLOW_CALLS_SECONDS = 200e-6  # an allocation and a free that both enter the operating system
@@ -142,16 +142,17 @@ class Churn(Suite):
             Program(lane).allocate(resident, lane.stream).wait(lane.stream).run()
         playback.verify()
 
-        def time_calls(metric: str, seconds: float) -> None:
-            for _ in repeats(seconds, most=MOST_BATCHES):
+        def time_calls(metric: str) -> None:
+            for _ in repeats(LONG_SECONDS if case.headline else SHORT_SECONDS, most=MOST_BATCHES):
                 playback.time(figures, metric, playback.calls)
 
-        if traits.free_order.stream_ordered and traits.memory.for_kernels:
-            time_calls("per_call_after_kernel", SHORT_SECONDS)
+        if case.headline and traits.free_order.stream_ordered and traits.memory.for_kernels:
+            playback.run()  # as the percentile's passes do for `per_call`
+            time_calls("per_call_after_kernel")
         bench.drain()  # until then the check's kernels make a driver pool's calls dearer
         k = warm_k(traits)
         for _ in repeats(SHORT_SECONDS):  # apart, or its arrays would empty the CPU's caches
             figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
-        time_calls("per_call", LONG_SECONDS if case.headline else SHORT_SECONDS)
+        time_calls("per_call")
         playback.finish()
         figures.notes["calls"] = 1

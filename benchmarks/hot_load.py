@@ -68,8 +68,8 @@ class HotLoad(Suite):
 
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
         sizes, staging, traits = tensors(bench.setup), Staging(bench), bench.traits
-        nbytes, cycled_seconds = slab_bytes(sizes), 0.0
-        starts_again = traits.resets and not traits.memory.on_host
+        nbytes, on_host = slab_bytes(sizes), traits.memory.on_host
+        starts_again = traits.resets and not on_host
         with bench.scope() if starts_again else nullcontext():
             meter = bench.meter()
             with figures.batch(SYSTEM) as times:
@@ -77,16 +77,14 @@ class HotLoad(Suite):
                 times["startup"] = bench.startup_seconds
             model = Model(bench, allocator, sizes, staging)
             load_cold(model, meter, figures)
-            if traits.memory.on_host:
-                cycled_seconds = cycle(model, figures, with_weights=True)
-            else:
+            if not on_host:
                 load_weights(model, figures, "warm_load_copy")
         if starts_again:
             model = Model(bench, bench.start(workload_bytes=nbytes), sizes, staging)
             load_weights(model, figures, "cold_load_copy")
 
         # Last, because what these give back to the driver slows copies for a while.
-        if cycled_seconds < WARM_SECONDS:
+        if cycle(model, figures, with_weights=on_host) < WARM_SECONDS:
             for _ in repeats(WARM_SECONDS):
                 cycle(model, figures)
         figures.set("requested_bytes", sizes.sum())

@@ -54,7 +54,7 @@ class Replay(Suite):
     for time. `first_pass` is the same trace on a new allocator.
     """
 
-    version = "2"
+    version = "3"
     metrics = {
         "allocator_time": HEADLINE_SECONDS,
         "call_p99": SECONDS,

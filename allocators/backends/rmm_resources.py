@@ -9,7 +9,7 @@ from allocators.backends.plugin import load_pluggable
 from allocators.base import Allocator, ExternalStream, FreeOrder, Memory, Traits, require
 from allocators.errors import OutOfMemory, SpecError, Unsupported
 from allocators.settings import positive_size, whole
-from allocators.sizes import parse_size, round_up
+from allocators.sizes import MiB, parse_size, round_up
 
 _ALIGNMENT = 256
 _occupied: set[int] = set()
@@ -73,6 +73,7 @@ class RmmPool(RmmResource):
     """Starts empty, where RMM's own default takes half of the device."""
 
     parsers = {"initial": parse_size, "max": positive_size}
+    trial_settings = {"initial": 0}
 
     @classmethod
     def traits_for(cls, initial: int = 0, max: int | None = None, **settings: Any) -> Traits:
@@ -89,6 +90,7 @@ class RmmArena(RmmResource):
     """Takes all its memory at the start: by default, half of what is free."""
 
     parsers = {"size": positive_size}
+    trial_settings = {"size": 64 * MiB}
 
     def __init__(self, device: cuda.Device | None, *, size: int | None = None) -> None:
         size = size and _aligned(size)

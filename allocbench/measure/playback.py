@@ -216,10 +216,10 @@ class Playback:
 
     def time(self, figures: Figures, metric: str, divisor: int = 1) -> None:
         """A warm pass, as one batch. On one thread it is cut into slices, by how long the pass
-        before took; but not where calls wait for the driver, which would work on in the pauses."""
+        before took; but only for a cache, since the driver would work on in the pauses."""
         traits, programs = self._bench.traits, self._timed
         count = int(self._latest_seconds / _SLICE_SECONDS)
-        if count < 2 or len(programs) > 1 or traits.calls_wait:
+        if count < 2 or len(programs) > 1 or not traits.caches:
             figures.time(metric, warm_k(traits), lambda: self.run() / divisor)
             return
         self._passes += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from allocators import Memory, OutOfMemory, Unsupported, cuda
 from allocbench.measure.bench import Bench
@@ -95,14 +95,18 @@ def _measure_case(suite: Suite, bench: Bench, row: int, case: Case, is_last: boo
 
 def _warm_up(bench: Bench) -> None:
     """The first launch and copy, and a library's first call, take memory and time that are no
-    allocator's doing."""
+    allocator's doing. A trial takes little, or the first `startup` would wait for the driver to
+    finish with what it gave back."""
+    trial = replace(
+        bench.spec, settings={**bench.spec.settings, **bench.spec.backend.trial_settings}
+    )
     for lane in bench.lanes:
         if lane.gpu:
             spans = Spans.at(lane, Memory.DEVICE, lane.scratch + 1024, 1024, 1)
             spans.fill().check("the first kernel's output")
             if bench.traits.libraries:
                 with suppress(Exception):  # each case reports it
-                    bench.spec.probe(lane.gpu)
+                    trial.probe(lane.gpu)
 
 
 def one_line(error: BaseException) -> str:
