@@ -12,12 +12,19 @@ Parser = Callable[[str], Any]
 """Turns text into a setting's value, or raises ValueError."""
 
 UNLIMITED = (1 << 64) - 1
+_MOST_LISTED = 20
 
 
 def unknown(kind: str, name: str, choices: Iterable[str], where: str = "") -> SpecError:
-    """An error that offers the nearest valid choice."""
-    nearest = difflib.get_close_matches(name.lower(), list(choices), n=1, cutoff=0)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else "there are none"
+    """An error that offers the nearest valid choice, or else lists them."""
+    choices = list(dict.fromkeys(choices))
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
+        hint = f"did you mean {nearest[0]!r}?"
+    elif choices:
+        hint = f"choose from {', '.join(choices[:_MOST_LISTED])}"
+        hint += f" and {len(choices) - _MOST_LISTED:,} more" * (len(choices) > _MOST_LISTED)
+    else:
+        hint = "there are none"
     return SpecError(f"unknown {kind} {name!r}{where}; {hint}")
 
 

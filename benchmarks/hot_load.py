@@ -3,6 +3,7 @@ from contextlib import nullcontext
 import numpy as np
 from numpy.typing import NDArray
 
+from allocators.registry import BUILT_IN
 from allocbench.measure.bench import Bench
 from allocbench.measure.meter import Meter
 from allocbench.measure.model import Model, Staging, slab_bytes
@@ -24,6 +25,7 @@ from allocbench.traces.generators import default_model
 from allocbench.workflows.tracking import tracked
 
 WARM_SECONDS = 0.2
+ONLY_WHEN_NAMED = ("managed", "plugin")
 
 
 def tensors(setup: Setup) -> NDArray[np.int64]:
@@ -57,8 +59,7 @@ class HotLoad(Suite):
     quick = MAIN_STRATEGIES
     standard = (
         *MAIN_STRATEGIES,
-        *("slab", "vmm", "rmm-arena", "rmm-binning", "cupy-pool", "torch"),
-        *("pageable", "pinned", "registered", "cupy-pinned"),
+        *(name for name in BUILT_IN if name not in (*MAIN_STRATEGIES, *ONLY_WHEN_NAMED)),
     )
     least_lanes = 0
     takes_workload = True

@@ -6,6 +6,7 @@ FOLDER is filled with copies of the run under made-up hosts, dates and drivers, 
 They are for measuring the tools, and say nothing about any GPU. Allow 3,650 times the run's size.
 """
 
+import argparse
 import secrets
 import subprocess
 import sys
@@ -65,4 +66,7 @@ def main(source: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("source", type=Path, metavar="RUN.jsonl")
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    main(**vars(parser.parse_args()))

@@ -1,11 +1,11 @@
 """Measures the readers on large files, and exits 1 if one misses its target.
 
 Each file is read in a fresh process, and the time includes Python's start and the imports.
-Usage: python scripts/bench_readers.py
 """
 
 from __future__ import annotations
 
+import argparse
 import json
 import random
 import statistics
@@ -118,4 +118,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     main()

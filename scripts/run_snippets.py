@@ -1,5 +1,6 @@
 """Runs every kind of snippet that `recommend` prints, on a GPU. Exits 1 if any fails."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -110,4 +111,5 @@ def report(found: list[Outcome]) -> bool:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     sys.exit(not report(outcomes()))

@@ -182,7 +182,7 @@ def test_a_package_adds_a_backend(cli):
 def test_the_library_needs_nothing_of_the_harness():
     program = (
         "import sys; before = set(sys.modules);"
-        "import allocators; [allocators.Spec.parse(n) for n in allocators.names()[:-1]];"
+        "import allocators as a; [a.Spec.parse(n) for n in a.names() if n != 'plugin'];"
         "new = {m.split('.')[0] for m in sys.modules.keys() - before};"
         "print(new & {'allocbench', 'numpy', 'cuda', 'rmm'})"
     )

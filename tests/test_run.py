@@ -84,6 +84,7 @@ def test_a_missing_or_broken_library_costs_its_own_row(cli, plugin):
         (["-s", "hotload"], "unknown suite 'hotload'; did you mean 'hot_load'?"),
         (["-s", "pipeline:elements=0"], "not a whole number of at least 1"),
         (["--profile", "standrd"], "did you mean 'standard'?"),
+        (["--profile", "full"], "unknown profile 'full'; choose from quick, standard"),
         (["--devices", "0,2"], "unknown device 2; did you mean 1?"),
         (["--devices", "gpu0"], "unknown device 'gpu0'"),
         (["--workload", "absent.safetensors"], "absent.safetensors"),

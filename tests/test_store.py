@@ -124,7 +124,10 @@ def test_runs_have_several_names(tmp_path):
         None,
     ]
     assert [ids.index(history.find(name).facts.id) for name in names] == [0, 0, 0, 1, 2, 2, 3]
-    for name, message in [("alpha@57", "did you mean '570.86'"), ("alfa", "did you mean 'alpha'")]:
+    for name, message in [
+        ("alpha@57", "choose from 570.86, 580.1"),
+        ("alfa", "did you mean 'alpha'"),
+    ]:
         with pytest.raises(Refusal, match=message):
             history.find(name)
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from statistics import fmean
 
 from allocators.sizes import MiB
-from allocbench.analysis import outcomes, shifts
+from allocbench.analysis import defaults, outcomes, shifts
 from allocbench.analysis.findings import Change, Finding
 from allocbench.analysis.shifts import Shift
 from allocbench.store.levels import Level, good_levels, levels
@@ -23,9 +23,9 @@ BYTES_GRAIN = 4 * MiB  # memory is read in pages of 2 MiB, before and after
 
 @dataclass(frozen=True)
 class Rule:
-    margin: float = 0.05
-    limit: float = 0.20
-    system_limit: float = 0.50
+    margin: float = defaults.MARGIN
+    limit: float = defaults.LIMIT
+    system_limit: float = defaults.SYSTEM_LIMIT
     """For work that enters the operating system, whose k is 0.5."""
     alpha: float = 0.05
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtr, stdtrit
 
+from allocbench.analysis.statistics import combined
 from allocbench.store.levels import Level
 
 LEAST_DRIFT = 0.02
@@ -53,18 +54,9 @@ def _doubt(old: Sequence[Level], new: Sequence[Level]) -> float:
     return abs(after - before) * _REFERENCE_DOUBT.get(old[0].typical.k, 0)
 
 
-def _combined(*parts: tuple[float, float]) -> tuple[float, float]:
-    """The error and the Welch-Satterthwaite freedom of a sum of (variance, freedom) parts."""
-    total = sum(variance for variance, _ in parts)
-    if any(freedom < 1 for _, freedom in parts):
-        return math.sqrt(total), 0
-    spread = sum(variance**2 / freedom for variance, freedom in parts)
-    return math.sqrt(total), total**2 / spread if spread else sum(freedom for _, freedom in parts)
-
-
 def side_by_side(old: Level, new: Level) -> Shift:
     """Yuen's test (Biometrika 61, 1974), for processes that took turns on one host."""
-    error, freedom = _combined((old.error**2, old.freedom), (new.error**2, new.freedom))
+    error, freedom = combined((old.error**2, old.freedom), (new.error**2, new.freedom))
     before, after = scores([old, new])
     return Shift(after - before, error, freedom, _doubt([old], [new]))
 
@@ -88,7 +80,7 @@ def run_against_run(old: Sequence[Level], new: Sequence[Level], drift: float) ->
     the noise within them plus `drift`, the variance that like metrics show between runs."""
     before, after = scores(old), scores(new)
     between = spread_between(before, after) or 0.0
-    error, freedom = _combined(
+    error, freedom = combined(
         *(
             (max(between, spread_within(side) + drift) / len(side), sum(x.freedom for x in side))
             for side in (old, new)

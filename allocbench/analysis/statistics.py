@@ -28,15 +28,21 @@ def median_interval(values: Sequence[float]) -> Estimate:
     return Estimate(int(middle) if whole else middle, ordered[skipped], ordered[-1 - skipped])
 
 
+def combined(*parts: tuple[float, float]) -> tuple[float, float]:
+    """The error and the Welch-Satterthwaite freedom of a sum of (variance, freedom) parts."""
+    total = sum(part for part, _ in parts)
+    if any(freedom < 1 for _, freedom in parts):
+        return math.sqrt(total), 0
+    spread = sum(part**2 / freedom for part, freedom in parts)
+    return math.sqrt(total), total**2 / spread if spread else sum(freedom for _, freedom in parts)
+
+
 def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Estimate:
     """The ratio of two geometric means, with Welch's 95% interval on the logarithm."""
     sides = [[math.log(value) for value in side] for side in (above, below)]
     difference = fmean(sides[0]) - fmean(sides[1])
     if min(map(len, sides)) < 2:
         return Estimate(math.exp(difference), 0, math.inf)
-    errors = [variance(side) / len(side) for side in sides]
-    half = 0.0
-    if sum(errors):
-        spread = sum(e**2 / (len(side) - 1) for e, side in zip(errors, sides, strict=True))
-        half = stdtrit(sum(errors) ** 2 / spread, (1 + CONFIDENCE) / 2) * math.sqrt(sum(errors))
+    error, freedom = combined(*((variance(side) / len(side), len(side) - 1) for side in sides))
+    half = stdtrit(freedom, (1 + CONFIDENCE) / 2) * error
     return Estimate(*(math.exp(difference + step) for step in (0, -half, half)))

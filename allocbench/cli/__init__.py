@@ -4,6 +4,8 @@ import gc
 import signal
 import sys
 import traceback
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -15,22 +17,42 @@ _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no pub
 app = typer.Typer(
     help="Compares CUDA allocation strategies and drivers.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    measuring.run,
-    reading.show,
-    measuring.doctor,
-    reading.inspect,
-    advising.record,
-    advising.recommend,
-    reading.compare,
-    reading.accept,
-    reporting.report,
-    nightly.nightly,
-):
-    app.command()(command)
+_SUMMARIES: dict[Callable[..., None], str] = {
+    measuring.run: "Measure, and print each suite's ranking.",
+    reading.show: "Print a stored run.",
+    measuring.doctor: "Say what can run here, and how the driver behaves.",
+    reading.inspect: "Say what a model, trace or log holds.",
+    advising.record: "Record a PyTorch, CuPy or RMM program's allocations.",
+    advising.recommend: "Search allocators, and print a configuration.",
+    reading.compare: "Give the verdict on two runs or two drivers.",
+    reading.accept: "Make a run its host's baseline for `nightly`.",
+    reporting.report: "Write one web page of all results.",
+    nightly.nightly: "Run, compare and report, unattended.",
+}
+for command, summary in _SUMMARIES.items():
+    # What follows a recorded program's name is that program's own.
+    settings = {"allow_interspersed_args": command is not advising.record}
+    app.command(short_help=summary, context_settings=settings)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print("allocbench", metadata.version("allocbench"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:

@@ -74,8 +74,8 @@ def recommend(
     from allocbench.report import document, recommendation
     from allocbench.report.page.blocks import SIGNATURE
     from allocbench.store import published
-    from allocbench.store.files import write_whole
     from allocbench.store.run import Status
+    from allocbench.store.saving import write_whole
     from allocbench.traces.reshaping import scale_factor
     from allocbench.workflows import recommending
     from allocbench.workflows.measuring import Occasion, default_host_name

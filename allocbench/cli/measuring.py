@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import typer
@@ -55,7 +56,8 @@ def run(
 ) -> None:
     """Measure, record through asv, and print each suite's ranking.
 
-    With several drivers, end with the verdict on each against the first.
+    The profile is quick unless one is named, and `allocbench doctor` lists the suites and the
+    allocators. With several drivers, end with the verdict on each against the first.
     """
     from allocbench.report import comparisons, document, run_tables, terminal
     from allocbench.store.history import History
@@ -68,7 +70,15 @@ def run(
         if not (stopped := resuming.unfinished(History(results), occasion.host)):
             raise Refusal(f"{occasion.host} has no unfinished run in {results} to resume")
         rule = resuming.stored_rule(stopped[0].run, rule, options.typed(context))
-    finished = running.run(parse_request(context, "quick"), occasion, rule)
+    try:
+        finished = running.run(parse_request(context, "quick"), occasion, rule)
+    except KeyboardInterrupt:
+        with suppress(Refusal):
+            if resuming.unfinished(History(results), occasion.host):
+                terminal.tell(
+                    "Stopped. The samples so far are stored, and --resume takes the rest."
+                )
+        raise
     for each in finished.runs:
         run_tables.print_run(each)
         terminal.say()

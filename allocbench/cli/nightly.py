@@ -107,7 +107,7 @@ def nightly(
 
     With --slurm, do that on each named node, and sum them up.
     """
-    from allocbench.report import document, terminal
+    from allocbench.report import document, terminal, units
     from allocbench.workflows import upkeep
     from allocbench.workflows.measuring import Occasion, default_host_name
     from allocbench.workflows.nightly import nightly as one_night
@@ -138,7 +138,9 @@ def nightly(
     document.show(summary)
     if keep_days is not None:
         deleted = upkeep.prune(open_history(results), occasion.host, keep_days)
-        terminal.tell(f"Deleted {deleted} runs that were older than {keep_days} days.")
+        terminal.tell(
+            f"Deleted {units.count(deleted, 'run')} older than {units.count(keep_days, 'day')}."
+        )
     raise end(night.exit_code)
 
 

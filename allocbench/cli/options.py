@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
+from allocbench.analysis import defaults
 from allocbench.errors import Refusal
 
 if TYPE_CHECKING:
     from allocbench.analysis.changes import Rule
 
 DEFAULT_RESULTS = Path("results")
-DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = "5%", "20%", "50%"
+DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
+    "{:.0%}".format, (defaults.MARGIN, defaults.LIMIT, defaults.SYSTEM_LIMIT)
+)
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

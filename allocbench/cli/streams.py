@@ -28,7 +28,7 @@ def _guarded(stream: TextIO | Any) -> TextIO:
     return io.TextIOWrapper(
         io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False)),
         stream.encoding,
-        stream.errors,
+        "backslashreplace" if stream.errors == "strict" else stream.errors,
         line_buffering=True,
     )
 

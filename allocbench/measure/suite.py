@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from allocators import Memory, Spec, Traits
 from allocators.settings import Parser
+from allocbench.errors import Refusal
 from allocbench.store.run import Metric, Params, Role, SuiteInfo
 from allocbench.traces import Trace
 
@@ -96,7 +97,7 @@ class Suite(ABC):
     metrics: ClassVar[Mapping[str, Metric]]
     ranked_by: ClassVar[tuple[str, ...]]
     ranked_across: ClassVar[tuple[str, ...]] = ()
-    columns: ClassVar[tuple[str, ...]]
+    columns: ClassVar[tuple[str, ...]] = ()
     """The metrics that the terminal shows beside the ranked one."""
     standard: ClassVar[tuple[str, ...]] = MAIN_STRATEGIES
     quick: ClassVar[tuple[str, ...]] = ()
@@ -150,5 +151,15 @@ def suites() -> dict[str, Suite]:
         module = importlib.import_module(f"{package.__name__}.{entry.name}")
         for _, kind in inspect.getmembers(module, inspect.isclass):
             if issubclass(kind, Suite) and kind.__module__ == module.__name__:
-                found[entry.name] = kind()
+                found[entry.name] = _checked(kind())
     return found
+
+
+def _checked(suite: Suite) -> Suite:
+    for key in ("version", "metrics", "ranked_by"):
+        if not getattr(suite, key, None):
+            raise Refusal(f"the suite {suite.name} does not declare its {key}")
+    for key in ("ranked_by", "columns"):
+        if isinstance(names := getattr(suite, key), str) or set(names) - suite.metrics.keys():
+            raise Refusal(f"{suite.name}'s {key} must be a tuple of its metrics, not {names!r}")
+    return suite

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from allocbench.errors import Refusal
 from allocbench.store import format
-from allocbench.store.files import now, write_whole
+from allocbench.store.files import now
 from allocbench.store.history import Entry, History
+from allocbench.store.saving import write_whole
 
 SUFFIX = ".baseline"
 SIZE = 5

@@ -137,8 +137,8 @@ class History:
         for problem in self.problems:
             if f"-{name[:8]}{RUN_SUFFIX}" in problem:
                 raise Unreadable(problem)
-        ids = [entry.facts.id[:8] for entry in self.entries]
-        raise Refusal(str(unknown("run", name, ids + self.hosts)))
+        ids = [entry.facts.id[:8] for entry in reversed(self.entries)]
+        raise Refusal(str(unknown("run", name, self.hosts + ids)))
 
     def at(self, name: str) -> list[Entry]:
         """The runs that HOST@DRIVER names."""
@@ -147,7 +147,7 @@ class History:
             raise Refusal(str(unknown("host", host, self.hosts)))
         if not (matches := on_driver(runs, driver)):
             labels = {entry.facts.driver_label for entry in runs}
-            raise Refusal(str(unknown("driver", driver, labels, f" on {host}")))
+            raise Refusal(str(unknown("driver", driver, sorted(labels), f" on {host}")))
         return matches
 
 

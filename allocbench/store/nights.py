@@ -10,7 +10,7 @@ from pathlib import Path
 
 from allocbench.errors import Exit
 from allocbench.store import format
-from allocbench.store.files import write_whole
+from allocbench.store.saving import write_whole
 
 FILE_NAME = "latest.night"
 FIRST_NIGHT, NOT_RUN = "first night", "not run"

@@ -30,6 +30,7 @@ _BY_MAGIC = (
         rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b|.{257}ustar[\0 ]",
         "is an archive, or is compressed other than once with gzip; unpack it first",
     ),
+    (rb'\{"format":\d+,"run":\{"id"', "is a stored run; print it with `allocbench show`"),
     (rb"lmgg|fmgg|tjgg", "is a GGML model from before GGUF; convert it with llama.cpp"),
     (
         rb"(?i)\s*<(!doctype html|html)",

@@ -16,8 +16,8 @@ from typing import Any
 
 from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
-from allocbench.store.files import write_whole, writing
 from allocbench.store.run import Run, Status
+from allocbench.store.saving import write_whole, writing
 from allocbench.workflows.tracking import RUN_VARIABLE, benchmark_name, known_case
 
 CONFIGURATION: dict[str, Any] = {

@@ -56,6 +56,9 @@ def compare_fleet(
 ) -> tuple[list[Comparison], dict[str, str]]:
     """Each host against itself, and the reason for each that has no such pair."""
 
+    if old == new:
+        raise Refusal(f"OLD and NEW are both {old}; name two drivers")
+
     def of(host: str, rule: Rule = rule) -> Comparison:
         return weigh(*_host_sides(history, host, old, new), rule, history.of_host(host))
 
@@ -68,9 +71,8 @@ def compare_fleet(
             left_out[host] = _excuse(history, host, str(reason))
     _allow_for_chance(made, rule, lambda *given: skipping_damage(history, partial(of, *given)))
     if not made:
-        drivers = (
-            ", ".join(sorted({entry.facts.driver_label for entry in history.entries})) or "none"
-        )
+        labels = {entry.facts.driver_label for entry in history.entries if entry.facts.gpu}
+        drivers = ", ".join(sorted(labels)) or "none"
         raise Refusal(
             f"no host matching {pattern!r} has runs on both {old} and {new}; "
             f"the drivers in {history.results} are: {drivers}"

@@ -18,7 +18,7 @@ from allocbench.report import fleet as fleet_report
 from allocbench.report import prometheus
 from allocbench.report.document import Document, markdown
 from allocbench.report.terminal import tell
-from allocbench.store import files
+from allocbench.store import files, saving
 from allocbench.store.nights import Night
 from allocbench.workflows import slurm
 
@@ -54,7 +54,7 @@ class Fleet:
     def run(self, host_lists: list[str], terms: slurm.Terms, textfile: Path | None = None) -> None:
         """Whatever stops the night, the textfile doesn't go on showing the one before."""
         if textfile:
-            files.rehearse_write(textfile)
+            saving.rehearse_write(textfile)
         nodes = host_lists  # as good a label as there is, until Slurm has expanded them
         try:
             slurm.check_installed()
@@ -68,9 +68,9 @@ class Fleet:
             raise
 
     def _gather(self, nodes: list[str], terms: slurm.Terms) -> None:
-        files.check_writable(self.results)
+        saving.check_writable(self.results)
         files.ignore_shared_files(self.results)
-        files.write_whole(self.results / LOG_FOLDER / ".gitignore", b"*\n")
+        saving.write_whole(self.results / LOG_FOLDER / ".gitignore", b"*\n")
         with slurm.queue(f"allocbench-{self.tag}", terms) as queue:
             jobs, began = self._submit(queue, nodes), time.monotonic()
             while jobs:
@@ -84,13 +84,13 @@ class Fleet:
 
     def publish(self, textfile: Path | None) -> None:
         try:
-            files.write_whole(self.results / SUMMARY_NAME, markdown(self.document()).encode())
+            saving.write_whole(self.results / SUMMARY_NAME, markdown(self.document()).encode())
         finally:
             self._export(textfile)
 
     def _export(self, textfile: Path | None) -> None:
         if textfile:
-            files.write_whole(textfile, prometheus.textfile(*self.nights.values()).encode())
+            saving.write_whole(textfile, prometheus.textfile(*self.nights.values()).encode())
 
     def prune_logs(self, days: int) -> None:
         for log in (self.results / LOG_FOLDER).glob("*.log"):

@@ -20,7 +20,7 @@ from allocbench.measure.request import Request
 from allocbench.measure.schedule import Schedule, Side
 from allocbench.report.progress import progress
 from allocbench.report.terminal import tell
-from allocbench.store import files
+from allocbench.store import files, saving
 from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.run import Facts, Run
@@ -75,7 +75,7 @@ def measurement(
     if unfinished:
         request = resuming.stored_request(unfinished[0].run, request)
     request.check()
-    files.check_writable(occasion.results)
+    saving.check_writable(occasion.results)
     with Host.open(request.drivers, request.devices, request.timeout) as host, ExitStack() as stack:
         disturbed = _claim(host, occasion, stack)
         plan = Planner(request, host).plan()

@@ -17,10 +17,11 @@ from allocbench.report import comparisons, prometheus, run_tables, units
 from allocbench.report.document import Document, Heading, markdown
 from allocbench.report.terminal import tell
 from allocbench.store import baselines
-from allocbench.store.files import check_host_name, rehearse_write, write_whole
+from allocbench.store.files import check_host_name
 from allocbench.store.history import Entry
 from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.store.run import Run
+from allocbench.store.saving import rehearse_write, write_whole
 from allocbench.workflows import running
 from allocbench.workflows.evidence import load_side
 from allocbench.workflows.measuring import Occasion

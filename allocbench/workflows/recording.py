@@ -24,7 +24,7 @@ def record(command: Sequence[str], output: Path) -> int:
     # Only now, so that the threads that these imports start have the signals blocked too.
     from allocbench.report.terminal import tell
     from allocbench.report.units import count
-    from allocbench.store.files import writing
+    from allocbench.store.saving import writing
     from allocbench.traces import recordings, write
 
     with tempfile.TemporaryDirectory(prefix="allocbench-", ignore_cleanup_errors=True) as folder:

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from allocbench.errors import Refusal
 from allocbench.report.page.blocks import SIGNATURE, Link, Notice, Part
 from allocbench.store import published
-from allocbench.store.files import write_whole
 from allocbench.store.history import History
+from allocbench.store.saving import write_whole
 from allocbench.workflows import asv_site
 from allocbench.workflows.stored import open_history, skipping_damage
 
 
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """At Python's usual pace, collecting garbage takes a fifth of a long history's build."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
-@_collecting_seldom()
 def build_report(results: Path, out: Path, run: str | None = None, with_site: bool = True) -> Path:
     """Returns the page's path. If only asv's site fails, the page is written and says so, and
     then this raises Refusal."""

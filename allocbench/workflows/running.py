@@ -10,6 +10,7 @@ from allocbench.analysis.verdict import CONFIRMING_ROUNDS, Comparison, compare, 
 from allocbench.errors import Exit, Refusal
 from allocbench.measure.request import Request
 from allocbench.report.terminal import tell
+from allocbench.report.units import count
 from allocbench.store.files import RunFile
 from allocbench.store.run import Run
 from allocbench.workflows import asv_record
@@ -62,5 +63,5 @@ def _measure_suspects(underway: Measurement, rule: Rule, baseline: Sequence[Run]
     if rows:
         for file in underway.files:
             file.name_suspects(sorted(rows))
-        tell(f"Measuring {len(rows)} suspect rows for {CONFIRMING_ROUNDS} more rounds.")
+        tell(f"Measuring {count(len(rows), 'suspect row')} for {CONFIRMING_ROUNDS} more rounds.")
         underway.take(range(first.facts.rounds, first.facts.rounds + CONFIRMING_ROUNDS), rows)

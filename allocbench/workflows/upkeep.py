@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 from allocbench.errors import Refusal
 from allocbench.store import baselines
-from allocbench.store.files import SUMMARY_SUFFIX, writing
+from allocbench.store.files import SUMMARY_SUFFIX
 from allocbench.store.history import Entry, History
 from allocbench.store.run import Status
+from allocbench.store.saving import writing
 
 
 def named_for_baseline(history: History, name: str) -> Entry:
