@@ -18,7 +18,7 @@ rounds' ratios, since a shared host's speed moves from minute to minute. The bar
   its requests for 0 bytes, and free what it leaves live, which RMM's replay would leak from pass to
   pass. That program also locks, looks each block up and synchronises the stream. It reports the
   mean of its passes, the first included, so ours is weighted in the same way. Neither is adjusted.
-- Pipeline. The row is the allocator and chunk size with the best median. The JSON has them all.
+- Pipeline. The row is the allocator and chunk size with the best median rate. The JSON has all.
 
 A peer that is not given, or that fails, is replaced by the bare loop, and the row says which it
 was. A measure that fails is left out of later rounds. The exit code is 1 if one failed, whatever

@@ -86,6 +86,7 @@ def test_a_row_is_judged_on_paired_ratios_and_never_mixes_yardsticks():
 def test_the_best_variant_is_not_the_luckiest():
     shares = {"lucky": (0.7, 0.7, 1.1), "steady": (0.8, 0.8, 0.8), "dropped out": (1.0,)}
     found = [Pair(share, 1, "copy", name) for name, each in shares.items() for share in each]
+    found += [Pair(0.75, 0.75, "copy", "slower, under a low ceiling")] * 3
     (row,) = table.rows(checks.MEASURES["pipeline"], found)
     assert (row["variant"], row["result"]) == ("steady", "missed")
 

@@ -21,7 +21,7 @@ class Pair(NamedTuple):
     theirs: float
     yardstick: str
     variant: str = ""
-    """Where a measure has several, the table shows the one whose median ratio is highest."""
+    """Where a measure has several, the table shows the one with our highest median rate."""
     detail: str = ""
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from accuracy_parts.readings import BARE, Failed, Measure, Pair, median_ratio
+from accuracy_parts.readings import BARE, Failed, Measure, Pair
 from allocbench.analysis.statistics import median_interval
 from allocbench.report.document import Table, markdown
 from allocbench.report.units import count, figure
@@ -33,7 +33,7 @@ def _summary(measure: Measure, everything: Sequence[Pair]) -> Row:
     for pair in everything:
         variants.setdefault(pair.variant, []).append(pair)
     # The best of each round would be the luckiest. One that dropped out has fewer rounds.
-    pairs = max(variants.values(), key=lambda each: (len(each), median_ratio(each)))
+    pairs = max(variants.values(), key=lambda each: (len(each), median(p.ours for p in each)))
     target = (pairs[0].yardstick == BARE and measure.bare_target) or measure.target
     return {
         "variant": pairs[0].variant,

@@ -97,10 +97,12 @@ def _costs(ranking: Ranking) -> list[tuple[Row, float, float]]:
 def _name_choices(panel: Axes, findings: Findings, points: list[tuple[Row, float, float]]) -> None:
     """Writes a strategy or a route beside its marker, where there is room."""
     taken: list[tuple[float, float]] = []
-    for row, peak, time in points:
-        x, y = (panel.transScale + panel.transLimits).transform((peak, time))
+    places = (panel.transScale + panel.transLimits).transform([point[1:] for point in points])
+    for (row, peak, time), (x, y) in zip(points, places, strict=True):
         choice = contender(row, findings.info).removeprefix(row.allocator).lstrip(", ")
-        if choice and all(abs(x - a) > 0.3 or abs(y - b) > 0.05 for a, b in taken):
+        hides_a_marker = any(0 < a - x < 0.3 and abs(y - b) < 0.03 for a, b in places)
+        hides_a_name = any(abs(x - a) < 0.3 and abs(y - b) < 0.05 for a, b in taken)
+        if choice and not (hides_a_marker or hides_a_name):
             plots.write_beside(panel, peak, time, plots.label(choice))
             taken.append((x, y))
 
