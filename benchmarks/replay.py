@@ -118,8 +118,9 @@ class Replay(Suite):
                 times["call_p99"] = float(np.percentile(calls, 99))
                 if slow:
                     times["allocator_time"] = calls.sum()
-        for _ in () if slow else repeats(0.05, least):
-            playback.time(figures, "allocator_time")
+        if not slow:
+            for _ in repeats(0.05, least):
+                playback.time(figures, "allocator_time")
         if meter.reliable and not meter.on_host:
             figures.set("growth_bytes", max(0, meter.read().total - first_peak))
 

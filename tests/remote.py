@@ -6,6 +6,16 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from allocators import cuda
+from allocbench.measure import kernels
+from allocbench.measure.worker import Site
+
+
+def standin_site(*devices):
+    """For a bench that is opened inside a child with the stand-in."""
+    cubins = {("core", kernels.architecture(cuda.Device(0))): b"the stand-in has the kernels"}
+    return Site(dict.fromkeys(devices, frozenset()), cubins)
+
 
 class Remote:
     """Calls functions in a child that has loaded a driver, so that pytest never starts CUDA."""

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from remote import standin_site
 
-from allocators import Allocator, Spec, cuda
+from allocators import Allocator, Spec
 from allocators.backends.pageable import Pageable
 from allocators.sizes import KiB, MiB
-from allocbench.measure import kernels
 from allocbench.measure.playback import Playback
 from allocbench.measure.suite import Setup
 from allocbench.measure.timing import Figures
@@ -105,9 +105,7 @@ def recorded():
 
 
 def play_recorded(spec):
-    cubin_key = ("core", kernels.architecture(cuda.Device(0)))
-    site = Site({0: frozenset(), 1: frozenset()}, {cubin_key: b"the stand-in has the kernels"})
-    bench, _ = open_bench(Setup(spec, devices=(0, 1)), site)
+    bench, _ = open_bench(Setup(spec, devices=(0, 1)), standin_site(0, 1))
     with bench.scope():
         playback, figures = Playback(bench, recorded()), Figures()
         playback.start(figures)

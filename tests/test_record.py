@@ -13,6 +13,7 @@ from textwrap import dedent
 import numpy as np
 import pytest
 from commands import wait_for
+from trace_samples import changes
 
 from allocbench.traces import read
 from allocbench.traces.pairing import PACED_CALL
@@ -75,9 +76,7 @@ def send(process, stop, kill=os.kill):
 
 
 def calls(cli):
-    """The recorded sizes, with frees negative."""
-    trace = read(cli.folder / "out.trace")
-    return (trace.sizes[trace.events["block"]] * np.where(trace.events["frees"], -1, 1)).tolist()
+    return changes(read(cli.folder / "out.trace"))
 
 
 def test_the_recorder_writes_calls_as_the_reader_has_them():

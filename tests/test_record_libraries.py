@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 
-import numpy as np
 import pytest
+from trace_samples import changes
 
 from allocators.sizes import MiB
 from allocbench.traces import read
@@ -45,6 +45,4 @@ def test_a_service_that_is_stopped_leaves_its_calls(cli, library):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    trace = read(cli.folder / "out.trace")
-    calls = trace.sizes[trace.events["block"]] * np.where(trace.events["frees"], -1, 1)
-    assert calls.tolist() == [2 * MiB, 4 * MiB, -2 * MiB, 6 * MiB]
+    assert changes(read(cli.folder / "out.trace")) == [2 * MiB, 4 * MiB, -2 * MiB, 6 * MiB]

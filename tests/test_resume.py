@@ -32,7 +32,9 @@ def test_a_killed_run_keeps_its_samples_frees_the_gpu_and_resumes(cli):
     run = cli.start("run", "--resume", STANDIN_SLOW="cuMemPoolDestroy:200000")
     wait_for(lambda: samples_on_disk(cli) >= 3)
     run.send_signal(signal.SIGINT)
-    assert run.communicate()[1].endswith("--resume takes the rest.\n")
+    messages = run.communicate()[1]
+    assert "Traceback" not in messages
+    assert messages.endswith("--resume takes the rest.\n")
     (path,) = cli.results.glob("*/*.jsonl")
     kept = path.read_bytes()
     path.write_bytes(kept + b'{"round":3,"samples":[{"ro')

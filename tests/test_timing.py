@@ -6,10 +6,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from remote import standin_site
 
-from allocators import Allocator, OutOfMemory, Spec, cuda
+from allocators import Allocator, OutOfMemory, Spec
 from allocators.backends.pageable import Pageable
-from allocbench.measure import kernels, loop, playback, worker
+from allocbench.measure import loop, playback, worker
 from allocbench.measure.bench import Bench
 from allocbench.measure.suite import Case, Setup, suites
 from allocbench.measure.timing import Figures
@@ -29,14 +30,9 @@ def test_a_change_of_speed_inside_a_batch_is_allowed_for(monkeypatch, k):
     assert figures["pass"].at(1e-6) == pytest.approx(4)
 
 
-def site():
-    cubins = {("core", kernels.architecture(cuda.Device(0))): b"the stand-in has the kernels"}
-    return Site({0: frozenset()}, cubins)
-
-
 def steps_of(suite, setup, case, slice_seconds=1.0):
     """The metrics in the order of their batches, with each device-wide wait as `drain`."""
-    bench, _ = open_bench(setup, site())
+    bench, _ = open_bench(setup, standin_site(0))
     steps = []
 
     def noting(owner, name, label):
@@ -132,7 +128,7 @@ def test_a_sliced_pass_says_where_memory_ran_out(sliced):
 
 def warmed_up_with(spec):
     with mock.patch.object(Spec, "probe", autospec=True) as probe:
-        list(worker.measure(worker.Job("hot_load", Setup(spec), {}, 60), site()))
+        list(worker.measure(worker.Job("hot_load", Setup(spec), {}, 60), standin_site(0)))
     return probe.call_args.args[0].settings
 
 

@@ -64,15 +64,15 @@ class Figures:
         return times[metric]
 
     def sliced_batch(self, metric: str, k: float, slices: Iterable[float]) -> float:
-        """A batch that lasts longer than the CPU keeps one speed. `slices` does the work a piece at
-        a time and yields each one's seconds, and the reference runs between them."""
+        """A batch that follows the CPU, and lasts longer than that keeps one speed. `slices` does
+        the work in pieces and yields each one's seconds, and the reference runs between them."""
         references, times = [loop.reference_ns()], []
         for seconds in slices:
             references.append(loop.reference_ns())
             times.append(seconds)
         beside = [math.sqrt(before * after) / 1e9 for before, after in pairwise(references)]
         # The one reference at which the whole compares as the sum of its slices does.
-        reference = np.average(np.power(beside, -k), weights=times) ** (-1 / k) if k else beside[0]
+        reference = np.average(np.power(beside, -k), weights=times) ** (-1 / k)
         self._batches.setdefault(metric, []).append(Value(sum(times), float(reference), k))
         return sum(times)
 
