@@ -16,7 +16,7 @@ run: .venv/installed
 test:
 	$(MAKE) --no-print-directory -j2 lint .venv-other/installed
 	.venv/bin/pytest -q -m gpu
-	.venv-other/bin/python -m pytest -q -m "not gpu" tests/test_contract.py
+	.venv-other/bin/python -m pytest -q -m "not gpu" tests/allocators/test_contract.py
 	.venv/bin/pytest -q -m "not gpu" -n auto --maxprocesses 4
 
 lint: .venv/tools-installed

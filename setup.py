@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_py import build_py
 
 
@@ -28,8 +28,8 @@ extensions = [
         ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
-        include_dirs=["allocators", "allocbench/measure"],
-        depends=["allocbench/measure/kernels/pattern.h", "allocbench/measure/reference.h"],
+        include_dirs=["allocators", str(source.parent)],
+        depends=[str(header) for header in sorted(Path(package).rglob("*.h"))],
         extra_compile_args=["-O3", "-g0", "-std=c++17"],
     )
     for package in ("allocators", "allocbench")
@@ -37,6 +37,7 @@ extensions = [
 ]
 directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 setup(
+    packages=[*find_packages(include=["allocators*", "allocbench*"]), "allocbench.benchmarks"],
     cmdclass={"build_py": WithRecordedRuns},
     ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=directives),
     options={"build_ext": {"parallel": len(extensions)}},

@@ -1,1 +1,5 @@
 """The harness."""
+
+from allocbench import moved
+
+moved.install()

@@ -6,8 +6,7 @@ from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import one_of, positive_size, whole
 from allocators.sizes import GiB, KiB, MiB
 from allocbench.measure.bench import Bench
-from allocbench.measure.playback import Playback
-from allocbench.measure.program import Program
+from allocbench.measure.sequence import OpSequence
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MAIN_STRATEGIES,
@@ -18,10 +17,11 @@ from allocbench.measure.suite import (
     Setup,
     Suite,
 )
-from allocbench.measure.timing import Figures, repeats, warm_k
+from allocbench.measure.timing import Figures, repeats, warm_exponent
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
 from allocbench.traces import Trace, generators
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.playback import Playback
 
 
 class Pattern(NamedTuple):
@@ -139,7 +139,7 @@ class Churn(Suite):
         playback.start(figures)
         if not pattern.burst:
             resident = bench.blocks(playback.allocators[0], 4 * KiB)
-            Program(lane).allocate(resident, lane.stream).wait(lane.stream).run()
+            OpSequence(lane).allocate(resident, lane.stream).wait(lane.stream).run()
         playback.verify()
 
         def time_calls(metric: str) -> None:
@@ -150,9 +150,11 @@ class Churn(Suite):
             playback.run()  # as the percentile's passes do for `per_call`
             time_calls("per_call_after_kernel")
         bench.drain()  # until then the check's kernels make a driver pool's calls dearer
-        k = warm_k(traits)
+        cpu_exponent = warm_exponent(traits)
         for _ in repeats(SHORT_SECONDS):  # apart, or its arrays would empty the CPU's caches
-            figures.time("call_p99", k, lambda: float(np.percentile(playback.call_seconds(), 99)))
+            figures.time(
+                "call_p99", cpu_exponent, lambda: float(np.percentile(playback.call_seconds(), 99))
+            )
         time_calls("per_call")
         playback.finish()
         figures.notes["calls"] = 1

@@ -4,8 +4,6 @@ from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import positive_size, whole
 from allocators.sizes import MiB
 from allocbench.measure.bench import Bench
-from allocbench.measure.growth.schedule import Schedule
-from allocbench.measure.growth.strategies import STRATEGIES
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MEMORY_METRICS,
@@ -16,8 +14,10 @@ from allocbench.measure.suite import (
     Suite,
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.growth.steps import GrowthSteps
+from allocbench.workloads.growth.strategies import STRATEGIES
 
 # Strategies that make few calls or none run on the baseline alone: the allocator hardly matters.
 FOR_EVERY_ALLOCATOR = ("reallocate", "repack")
@@ -30,10 +30,10 @@ BY_ALLOCATOR = {
     "managed": ("on-demand",),
 }
 
-_schedule = cache(Schedule)
+_schedule = cache(GrowthSteps)
 
 
-def schedule(setup: Setup) -> Schedule:
+def schedule(setup: Setup) -> GrowthSteps:
     settings = setup.settings
     return _schedule(settings.get("arrays", 100_000), settings.get("large_bytes", 16 * MiB))
 

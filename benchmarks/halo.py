@@ -4,19 +4,10 @@ from allocators import Memory, Unsupported, cuda
 from allocators.backends.managed import SET_ACCESSED_BY, SET_PREFERRED_LOCATION
 from allocators.settings import positive_size, whole
 from allocators.sizes import MiB, round_up
+from allocbench.host.machine import NO_PEER_ACCESS
 from allocbench.measure.bench import Bench
-from allocbench.measure.host import NO_PEER_ACCESS
 from allocbench.measure.lane import Lane
-from allocbench.measure.program import Program
-from allocbench.measure.routes import (
-    CLOSED_TO_PEERS,
-    THROUGH_HOST,
-    Passage,
-    Route,
-    enable_peer_access,
-    lane_blocks,
-    refusable,
-)
+from allocbench.measure.sequence import OpSequence
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MEMORY_METRICS,
@@ -27,7 +18,16 @@ from allocbench.measure.suite import (
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, new_seed
-from allocbench.workflows.tracking import tracked
+from allocbench.runner.tracking import tracked
+from allocbench.workloads.routes import (
+    CLOSED_TO_PEERS,
+    THROUGH_HOST,
+    PeerCopy,
+    Route,
+    enable_peer_access,
+    lane_blocks,
+    refusable,
+)
 
 HINTS = ("plain", "advised", "prefetched")
 MOST_LANES_GPU_BOUND = 4  # with more, the one thread that issues the calls sets the pace
@@ -129,7 +129,7 @@ class Halo(Suite):
             figures.time("step", GPU_BOUND if steady else SYSTEM, lambda: run(steps))
 
 
-def ring(bench: Bench, figures: Figures, nbytes: int) -> list[Passage]:
+def ring(bench: Bench, figures: Figures, nbytes: int) -> list[PeerCopy]:
     """From each lane to the next. Only neighbours become peers, of which a GPU can have few."""
     passages, memory = [], bench.traits.memory
     for number, lane in enumerate(bench.lanes):
@@ -139,7 +139,7 @@ def ring(bench: Bench, figures: Figures, nbytes: int) -> list[Passage]:
         if bench.setup.links[number, following] == NO_PEER_ACCESS and not memory.on_host:
             figures.notes["remark"] = THROUGH_HOST  # as managed pages do by themselves
             route = Route.HOST if memory is Memory.DEVICE else route
-        passages.append(Passage.open(bench, route, lane, bench.lanes[following], nbytes))
+        passages.append(PeerCopy.open(bench, route, lane, bench.lanes[following], nbytes))
     return passages
 
 
@@ -154,10 +154,10 @@ def advise(parts: list[Part], nbytes: list[int]) -> None:
 
 
 def exchange(
-    parts: list[Part], passages: list[Passage], nbytes: list[int], steps: int, prefetch: bool
-) -> Program:
+    parts: list[Part], passages: list[PeerCopy], nbytes: list[int], steps: int, prefetch: bool
+) -> OpSequence:
     """Writes down the steps, and moves each part's seeds on to what it will hold after them."""
-    program, (interior_bytes, slice_bytes, _) = Program(parts[0].lane), nbytes
+    program, (interior_bytes, slice_bytes, _) = OpSequence(parts[0].lane), nbytes
     sent, consumed = ([part.lane.event() for part in parts] for _ in range(2))
 
     def fetch(pointer: int, lane: Lane) -> None:

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from allocators.registry import BUILT_IN
 from allocbench.measure.bench import Bench
 from allocbench.measure.meter import Meter
-from allocbench.measure.model import Model, Staging, slab_bytes
 from allocbench.measure.suite import (
     BYTES,
     HEADLINE_SECONDS,
@@ -18,11 +17,12 @@ from allocbench.measure.suite import (
     Setup,
     Suite,
 )
-from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats, warm_k
+from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats, warm_exponent
 from allocbench.measure.verify import Spans
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
 from allocbench.traces.generators import default_model
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.weights import ModelLoader, Staging, slab_bytes
 
 WARM_SECONDS = 0.2
 ONLY_WHEN_NAMED = ("managed", "plugin")
@@ -76,12 +76,12 @@ class HotLoad(Suite):
             with figures.batch(SYSTEM) as times:
                 allocator = bench.start(workload_bytes=nbytes)
                 times["startup"] = bench.startup_seconds
-            model = Model(bench, allocator, sizes, staging)
+            model = ModelLoader(bench, allocator, sizes, staging)
             load_cold(model, meter, figures)
             if not on_host:
                 load_weights(model, figures, "warm_load_copy")
         if starts_again:
-            model = Model(bench, bench.start(workload_bytes=nbytes), sizes, staging)
+            model = ModelLoader(bench, bench.start(workload_bytes=nbytes), sizes, staging)
             load_weights(model, figures, "cold_load_copy")
 
         # Last, because what these give back to the driver slows copies for a while.
@@ -92,7 +92,7 @@ class HotLoad(Suite):
         figures.notes["calls"] = len(sizes)
 
 
-def load_cold(model: Model, meter: Meter, figures: Figures) -> None:
+def load_cold(model: ModelLoader, meter: Meter, figures: Figures) -> None:
     """Loads, reads and unloads the model, and reports the memory."""
     seconds = figures.time("cold_load", SYSTEM, model.load.run)
     if model.blocks.memory.on_host:
@@ -107,18 +107,18 @@ def load_cold(model: Model, meter: Meter, figures: Figures) -> None:
     figures.memory(meter, held_bytes=meter.read().total)
 
 
-def load_weights(model: Model, figures: Figures, metric: str) -> None:
+def load_weights(model: ModelLoader, figures: Figures, metric: str) -> None:
     model.measure_weights(figures, metric)
     model.check_weights()
     model.unload.run()
 
 
-def cycle(model: Model, figures: Figures, with_weights: bool = False) -> float:
+def cycle(model: ModelLoader, figures: Figures, with_weights: bool = False) -> float:
     """A warm load and an unload. Returns their seconds."""
-    k = warm_k(model.blocks.allocator.traits)
-    seconds = figures.time("warm_load", k, model.load.run)
+    cpu_exponent = warm_exponent(model.blocks.allocator.traits)
+    seconds = figures.time("warm_load", cpu_exponent, model.load.run)
     model.check_disjoint()
     if with_weights:
         model.measure_weights(figures, "warm_load_copy", seconds)
         model.check_weights()
-    return seconds + figures.time("unload", k, model.unload.run)
+    return seconds + figures.time("unload", cpu_exponent, model.unload.run)

@@ -6,10 +6,7 @@ from numpy.typing import NDArray
 
 from allocators import FreeOrder, Unsupported
 from allocators.settings import one_of, positive_size, whole
-from allocbench.measure.ballast import limit_memory
 from allocbench.measure.bench import Bench
-from allocbench.measure.model import Model, Staging, copy_k, slab_bytes
-from allocbench.measure.serving import REQUEST_BYTES, Served, Service, Swaps
 from allocbench.measure.suite import (
     BYTES,
     HEADLINE_SECONDS,
@@ -21,11 +18,14 @@ from allocbench.measure.suite import (
     Setup,
     Suite,
 )
-from allocbench.measure.timing import GPU_BOUND, Figures, warm_k
+from allocbench.measure.timing import GPU_BOUND, Figures, warm_exponent
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
 from allocbench.traces.generators import small_models
 from allocbench.traces.reshaping import models_of
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.ballast import limit_memory
+from allocbench.workloads.serving import REQUEST_BYTES, Served, Service, Swaps
+from allocbench.workloads.weights import ModelLoader, Staging, copy_exponent, slab_bytes
 
 
 class Traffic(NamedTuple):
@@ -132,15 +132,15 @@ class HotSwap(Suite):
         allocator = bench.start(workload_bytes=max(map(slab_bytes, models)))
         if traffic.allocates:
             service.allocate_from(allocator)
-        swaps = Swaps([Model(bench, allocator, sizes, staging) for sizes in models])
+        swaps = Swaps([ModelLoader(bench, allocator, sizes, staging) for sizes in models])
         with service.running():
             time.sleep(traffic.requests / 2 * service.interval_ns / 1e9)
         held = [meter.read().total]
 
         waits = traits.calls_wait and not traffic.rate
         with (
-            figures.batch(GPU_BOUND if waits else warm_k(traits)) as freeing,
-            figures.batch(GPU_BOUND if waits else copy_k(traits)) as copying,
+            figures.batch(GPU_BOUND if waits else warm_exponent(traits)) as freeing,
+            figures.batch(GPU_BOUND if waits else copy_exponent(traits)) as copying,
         ):
             for _ in models:
                 staging.renew()

@@ -3,19 +3,10 @@ from dataclasses import replace
 from allocators import Memory, Unsupported
 from allocators.settings import positive_size
 from allocators.sizes import GiB, KiB, MiB, round_up
+from allocbench.host.machine import NO_PEER_ACCESS
 from allocbench.measure.bench import Bench
-from allocbench.measure.host import NO_PEER_ACCESS
 from allocbench.measure.lane import PAGE_BYTES
-from allocbench.measure.program import Program
-from allocbench.measure.routes import (
-    CLOSED_TO_PEERS,
-    THROUGH_HOST,
-    Passage,
-    Route,
-    enable_peer_access,
-    lane_blocks,
-    refusable,
-)
+from allocbench.measure.sequence import OpSequence
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MAIN_STRATEGIES,
@@ -27,8 +18,17 @@ from allocbench.measure.suite import (
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, check_disjoint, new_seed
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import SAME_DEVICE
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.routes import (
+    CLOSED_TO_PEERS,
+    THROUGH_HOST,
+    PeerCopy,
+    Route,
+    enable_peer_access,
+    lane_blocks,
+    refusable,
+)
 
 ROUTES = (Route.DIRECT, Route.PEER_API, Route.STAGED, Route.HOST)
 SMALL_BYTES = 4 * KiB
@@ -97,7 +97,7 @@ class Peer(Suite):
             sender, receiver = (bench.lanes[index] for index in pair)
             source, target = int(blocks[pair[0]].pointers[0]), int(blocks[pair[1]].pointers[1])
             size, seed = min(size, nbytes), new_seed()
-            passage = Passage.open(bench, route, sender, receiver, room)
+            passage = PeerCopy.open(bench, route, sender, receiver, room)
             Spans.at(sender, Memory.DEVICE, source, size, seed).fill()
             where = f"the {case['route']} route from lane {pair[0]} to lane {pair[1]}"
             with refusable(where):
@@ -128,7 +128,7 @@ def measure_allocating(bench: Bench, figures: Figures) -> None:
                 allocator = spec.create(bench.lane.gpu, ALLOCATIONS * PAGE_BYTES)
                 bench.defer(allocator.close)
                 blocks = bench.blocks(allocator, [PAGE_BYTES] * ALLOCATIONS)
-                program = Program(bench.lane).allocate(blocks, stream).wait(stream)
+                program = OpSequence(bench.lane).allocate(blocks, stream).wait(stream)
                 with figures.batch(SYSTEM) as times:
                     times[metric] = program.run() / ALLOCATIONS
                 check_disjoint(blocks)

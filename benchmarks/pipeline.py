@@ -10,8 +10,7 @@ from allocators.sizes import GiB, MiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks, Variable
 from allocbench.measure.lane import Lane
-from allocbench.measure.model import copy_k
-from allocbench.measure.program import Program, run_together
+from allocbench.measure.sequence import OpSequence, run_together
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MAIN_STRATEGIES,
@@ -23,8 +22,9 @@ from allocbench.measure.suite import (
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, new_seed
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads.weights import copy_exponent
 
 STREAMS = 4
 ELEMENTS_PER_LANE = 128 * MiB // WORD
@@ -116,10 +116,10 @@ class Pipeline(Suite):
         check(seed)
         figures.memory(meter)
 
-        k = GPU_BOUND if in_place else copy_k(bench.traits) if pinned else SYSTEM
+        cpu_exponent = GPU_BOUND if in_place else copy_exponent(bench.traits) if pinned else SYSTEM
         for _ in repeats(0.05):
             result_seed.set(seed := new_seed())
-            with figures.batch(k) as times:
+            with figures.batch(cpu_exponent) as times:
                 times["seconds_per_gib"] = run_together(programs) * GiB / arrays.nbytes
             check(seed)
         figures.set("ceiling_share", ceiling / figures["seconds_per_gib"].value)
@@ -131,7 +131,7 @@ def mapped_share(
     """A lane's input and output, near its GPU. Returns where the whole arrays would start."""
     mapped = bench.blocks(allocator, [len(share) * WORD] * 2)
     with lane.nearby():
-        Program(lane).allocate(mapped, lane.stream).run()
+        OpSequence(lane).allocate(mapped, lane.stream).run()
     Spans.at(lane, Memory.MAPPED, mapped.pointers[0], mapped.sizes[0], seed + share.start).fill()
     return [pointer - share.start * WORD for pointer in mapped.pointers.tolist()]
 
@@ -144,9 +144,9 @@ def stages(
     target: int,
     seed: int,
     result_seed: Variable,
-) -> Program:
+) -> OpSequence:
     """One lane's work. With no blocks, kernels go straight from array to array."""
-    program, streams = Program(lane), lane.streams(STREAMS)
+    program, streams = OpSequence(lane), lane.streams(STREAMS)
 
     def finish(index: int) -> None:
         if blocks is not None:
@@ -218,7 +218,7 @@ class Arrays:
                 inward, outward = lane.streams(2)
                 there, here = (self._bench.buffer("cuda-malloc", nbytes, lane, n) for n in "ab")
                 Spans.at(lane, Memory.DEVICE, here, nbytes, seed + share.start).fill()
-                program = Program(lane).copy(
+                program = OpSequence(lane).copy(
                     there, self.source + share.start * WORD, nbytes, inward
                 )
                 program.copy(self.target + share.start * WORD, here, nbytes, outward)

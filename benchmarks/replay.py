@@ -6,9 +6,7 @@ import numpy as np
 from allocators import FreeOrder, Memory, Unsupported
 from allocators.settings import one_of, positive_size
 from allocators.sizes import GiB, format_size
-from allocbench.measure import backlog
 from allocbench.measure.bench import Bench
-from allocbench.measure.playback import Playback
 from allocbench.measure.suite import (
     BYTES,
     HEADLINE_SECONDS,
@@ -20,11 +18,13 @@ from allocbench.measure.suite import (
     Setup,
     Suite,
 )
-from allocbench.measure.timing import SYSTEM, Figures, repeats, warm_k
+from allocbench.measure.timing import SYSTEM, Figures, repeats, warm_exponent
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
 from allocbench.traces import Trace
 from allocbench.traces.reshaping import peak_on, scale_factor, scaled, shipped_trace
-from allocbench.workflows.tracking import tracked
+from allocbench.workloads import backlog
+from allocbench.workloads.playback import Playback
 
 MOST_HOST_BYTES = GiB
 """Pinning takes half a second a GiB, and touching new pages about as long."""
@@ -113,7 +113,7 @@ class Replay(Suite):
 
         least = 2 if traits.caches else 1
         for _ in repeats(0.05 if slow else 0.02, least):
-            with figures.batch(warm_k(traits)) as times:
+            with figures.batch(warm_exponent(traits)) as times:
                 calls = playback.call_seconds()
                 times["call_p99"] = float(np.percentile(calls, 99))
                 if slow:

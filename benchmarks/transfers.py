@@ -5,7 +5,7 @@ from allocators.settings import positive_size
 from allocators.sizes import GiB, KiB, MiB
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Variable
-from allocbench.measure.program import Program
+from allocbench.measure.sequence import OpSequence
 from allocbench.measure.suite import (
     HEADLINE_SECONDS,
     MEMORY_METRICS,
@@ -17,8 +17,8 @@ from allocbench.measure.suite import (
 )
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, Tally, new_seed
+from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
-from allocbench.workflows.tracking import tracked
 
 SIZES = (4 * KiB, 64 * KiB, MiB, 16 * MiB, 256 * MiB, GiB)
 REUSED_BYTES = 256 * MiB  # well over any GPU's L2 cache
@@ -123,16 +123,16 @@ def pin(bench: Bench, nbytes: int, figures: Figures) -> None:
     lane, stream = bench.lane, bench.lane.stream
     meter = bench.meter()
     block = bench.blocks(bench.start(), nbytes)
-    figures.time("allocate", SYSTEM, Program(lane).allocate(block, stream).run)
+    figures.time("allocate", SYSTEM, OpSequence(lane).allocate(block, stream).run)
     meter.read()
     figures.memory(meter)
     if bench.spec.name == "registered":  # `allocate` also touched the pages
-        Program(lane).call("cuMemHostUnregister", lane, block[0]).run()
+        OpSequence(lane).call("cuMemHostUnregister", lane, block[0]).run()
         portable = cuda.bindings().CU_MEMHOSTREGISTER_PORTABLE
-        register = Program(lane).call("cuMemHostRegister", lane, block[0], nbytes, portable)
+        register = OpSequence(lane).call("cuMemHostRegister", lane, block[0], nbytes, portable)
         figures.time("register", SYSTEM, register.run)
     Spans.of(lane, block).fill().check("the pinned block")
-    figures.time("free", SYSTEM, Program(lane).free(block, stream).run)
+    figures.time("free", SYSTEM, OpSequence(lane).free(block, stream).run)
 
 
 class Ends:
@@ -157,7 +157,7 @@ class Ends:
         outward, seed, result = nbytes - inward, new_seed(), Variable()
         stream, second = self._lane.streams(2)
         self._ours_at(0, inward, seed).fill()
-        with Program(self._lane).timed_on(stream) as program:
+        with OpSequence(self._lane).timed_on(stream) as program:
             if work == "kernel-read":
                 words = nbytes // WORD
                 program.launch("transform", stream, words, self._device, self._ours, words, 0, 0)
@@ -172,10 +172,10 @@ class Ends:
             else:
                 program.copy(self._ours, self._device, nbytes, stream)
 
-        def move(figures: Figures, k: float) -> None:
+        def move(figures: Figures, cpu_exponent: float) -> None:
             result.set(fresh := new_seed())
             self._device_at(0, nbytes, fresh).fill()
-            figures.time("latency", k, program.run)
+            figures.time("latency", cpu_exponent, program.run)
             self._device_at(0, inward, seed).check("the bytes sent to the device")
             self._ours_at(inward, outward, fresh + inward // WORD).check("the bytes sent back")
 
@@ -184,7 +184,7 @@ class Ends:
     def duplex(self, nbytes: int) -> Callable[[], float]:
         """Seconds per GiB at the sum of both directions' rates. Each copies twice and times its
         first copy, so that the slower one never has the link to itself."""
-        sent, returned, program = new_seed(), new_seed(), Program(self._lane)
+        sent, returned, program = new_seed(), new_seed(), OpSequence(self._lane)
         self._ours_at(0, nbytes, sent).fill()
         self._device_at(nbytes, nbytes, returned).fill()
         streams = self._lane.streams(2)
@@ -208,7 +208,7 @@ class Ends:
         stream, seed = self._lane.stream, new_seed()
         self._ours_at(0, nbytes, seed).fill()
         tally, read = Tally(self._lane), self._device if copy_first else self._ours
-        with Program(self._lane).timed_on(stream) as program:
+        with OpSequence(self._lane).timed_on(stream) as program:
             if copy_first:
                 program.copy(self._device, self._ours, nbytes, stream)
             for _ in range(reads):

@@ -48,7 +48,7 @@ from allocators import Spec
 from allocators.settings import positive_size, whole
 from allocators.sizes import MiB
 from allocbench.errors import Refusal
-from allocbench.measure.host import Host
+from allocbench.host.machine import Host
 from allocbench.measure.timing import repeats
 from allocbench.store.saving import write_whole
 

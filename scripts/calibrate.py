@@ -13,12 +13,12 @@ from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
-from allocbench.analysis.changes import Rule
-from allocbench.analysis.findings import Finding
-from allocbench.analysis.verdict import CONFIRMING_ROUNDS, Comparison, Verdict, compare
-from allocbench.report.comparisons import subject
 from allocbench.store.files import read_run
 from allocbench.store.run import Role, Run, Sample
+from allocbench.verdict.changes import Rule
+from allocbench.verdict.comparison import CONFIRMING_ROUNDS, Comparison, Verdict, compare
+from allocbench.verdict.documents import subject
+from allocbench.verdict.findings import Finding
 
 PLANNED = 8
 Target = tuple[int, str, float]
@@ -54,7 +54,7 @@ def trial(run: Run, rng: random.Random, slowed: Target | None) -> tuple[Comparis
 
 def headline_times(run: Run) -> list[tuple[int, str, float]]:
     return [
-        (index, name, values[0].k)
+        (index, name, values[0].cpu_exponent)
         for index, row in enumerate(run.rows)
         for name, values in row.values().items()
         if row.headline

@@ -24,7 +24,7 @@ from typing import Any
 import run_snippets
 
 from allocators import Spec
-from allocbench.report.snippets import Snippet, snippet
+from allocbench.frameworks.snippets import Snippet, snippet
 from allocbench.traces.reshaping import shipped_trace
 
 ROOT = Path(__file__).resolve().parents[1]

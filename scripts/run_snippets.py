@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from allocators import Spec
-from allocbench.report.snippets import Snippet
-from allocbench.workflows.question import Question
+from allocbench.advice.question import Question
+from allocbench.frameworks.snippets import Snippet
 
 Outcome = tuple[str, str, str | None]
 """The framework, the allocator, and why its snippet failed."""

@@ -18,10 +18,11 @@ from statistics import linear_regression, median, stdev
 from allocators.sizes import format_size
 from allocbench.errors import Refusal
 from allocbench.measure.timing import SYSTEM, USER_SPACE
-from allocbench.report.document import Document, Heading, Table, markdown
-from allocbench.report.units import caveats, describe, figure
+from allocbench.results.labels import caveats, describe
 from allocbench.store.files import RUN_SUFFIX, read_run
 from allocbench.store.run import Role, Run, Value
+from allocbench.text.document import Document, Heading, Table, markdown
+from allocbench.text.units import figure
 
 LIMITS = {USER_SPACE: 0.05, SYSTEM: 0.10}
 HEADINGS = [
@@ -38,9 +39,9 @@ def spread_cells(values: Sequence[Value], unit: str) -> list[str]:
     times, references = ([math.log(value[part]) for value in values] for part in (0, 1))
     slope = f"{linear_regression(references, times).slope:.2f}" if stdev(references) else ""
     compared = stdev(math.log(value.at(1)) for value in values)
-    limit = LIMITS.get(values[0].k)
+    limit = LIMITS.get(values[0].cpu_exponent)
     judged = [f"{limit:.0%}", "met" if compared <= limit else "missed"] if limit else ["", ""]
-    return [f"{values[0].k:g}", slope, f"{stdev(times):.1%}", f"{compared:.1%}", *judged]
+    return [f"{values[0].cpu_exponent:g}", slope, f"{stdev(times):.1%}", f"{compared:.1%}", *judged]
 
 
 def lines(run: Run) -> Iterator[list[str]]:

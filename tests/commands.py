@@ -62,7 +62,7 @@ class Cli:
 
     def measure(self, *arguments, **options):
         """The `results` of a run of one round."""
-        from allocbench.report.export import as_json
+        from allocbench.results.export import as_json
         from allocbench.store.history import History
 
         self("run", "--rounds", 1, *arguments, **options)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from allocators import cuda
 from allocbench.measure import kernels
-from allocbench.measure.worker import Site
+from allocbench.measure.worker import WorkerConfig
 
 
 def standin_site(*devices):
     """For a bench that is opened inside a child with the stand-in."""
     cubins = {("core", kernels.architecture(cuda.Device(0))): b"the stand-in has the kernels"}
-    return Site(dict.fromkeys(devices, frozenset()), cubins)
+    return WorkerConfig(dict.fromkeys(devices, frozenset()), cubins)
 
 
 class Remote:

@@ -605,7 +605,7 @@ def test_a_function_that_nvml_lacks_gives_no_answer(tmp_path):
     library = (standin.build_nvml() / name).read_bytes()
     (tmp_path / name).write_bytes(library.replace(b"RunningProcesses_v3", b"RunningProcesses_v0"))
     script = (
-        "from allocbench.measure import nvml; uuid = '7374616e-642d-696e-0000-000000000000';"
+        "from allocbench.host import nvml; uuid = '7374616e-642d-696e-0000-000000000000';"
         "print(nvml.computing_processes(uuid), nvml.persistent(uuid))"
     )
     assert python(tmp_path, "-c", script) == "None True"

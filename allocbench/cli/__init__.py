@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from allocbench.cli import advising, measuring, nightly, reading, reporting, streams
+from allocbench.cli import (
+    accept,
+    compare,
+    doctor,
+    inspect,
+    nightly,
+    recommend,
+    record,
+    report,
+    run,
+    show,
+    streams,
+)
 from allocbench.errors import EXPECTED, Exit
 
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
@@ -22,20 +34,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _SUMMARIES: dict[Callable[..., None], str] = {
-    measuring.run: "Measure, and print each suite's ranking.",
-    reading.show: "Print a stored run.",
-    measuring.doctor: "Say what can run here, and how the driver behaves.",
-    reading.inspect: "Say what a model, trace or log holds.",
-    advising.record: "Record a PyTorch, CuPy or RMM program's allocations.",
-    advising.recommend: "Search allocators, and print a configuration.",
-    reading.compare: "Give the verdict on two runs or two drivers.",
-    reading.accept: "Make a run its host's baseline for `nightly`.",
-    reporting.report: "Write one web page of all results.",
+    run.run: "Measure, and print each suite's ranking.",
+    show.show: "Print a stored run.",
+    doctor.doctor: "Say what can run here, and how the driver behaves.",
+    inspect.inspect: "Say what a model, trace or log holds.",
+    record.record: "Record a PyTorch, CuPy or RMM program's allocations.",
+    recommend.recommend: "Search allocators, and print a configuration.",
+    compare.compare: "Give the verdict on two runs or two drivers.",
+    accept.accept: "Make a run its host's baseline for `nightly`.",
+    report.report: "Write one web page of all results.",
     nightly.nightly: "Run, compare and report, unattended.",
 }
 for command, summary in _SUMMARIES.items():
     # What follows a recorded program's name is that program's own.
-    settings = {"allow_interspersed_args": command is not advising.record}
+    settings = {"allow_interspersed_args": command is not record.record}
     app.command(short_help=summary, context_settings=settings)(command)
 
 
@@ -62,7 +74,7 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))
     except (*EXPECTED, _UsageError) as error:
-        from allocbench.report.terminal import tell
+        from allocbench.text.terminal import tell
 
         tell(f"allocbench: {getattr(error, 'format_message', error.__str__)()}")
     except Exception:

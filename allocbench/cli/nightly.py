@@ -10,12 +10,12 @@ import typer
 from typer import Option
 
 from allocbench.cli import options
-from allocbench.cli.measuring import parse_request
 from allocbench.cli.options import DEFAULT_RESULTS
+from allocbench.cli.run import parse_request
 from allocbench.errors import Refusal
 
 if TYPE_CHECKING:
-    from allocbench.measure.request import Request
+    from allocbench.runner.request import Request
 
 Wait = Annotated[str, Option("--wait", metavar="TIME", help="How long to wait for a busy GPU.")]
 Textfile = Annotated[
@@ -107,11 +107,11 @@ def nightly(
 
     With --slurm, do that on each named node, and sum them up.
     """
-    from allocbench.report import document, terminal, units
-    from allocbench.workflows import upkeep
-    from allocbench.workflows.measuring import Occasion, default_host_name
-    from allocbench.workflows.nightly import nightly as one_night
-    from allocbench.workflows.stored import open_history
+    from allocbench.nightly import upkeep
+    from allocbench.nightly.night import nightly as one_night
+    from allocbench.runner.measuring import RunOptions, default_host_name
+    from allocbench.store.opening import open_history
+    from allocbench.text import document, terminal, units
 
     request = parse_request(context, "standard")
     rule = options.parse_rule(margin, limit, system_limit)
@@ -126,7 +126,7 @@ def nightly(
         raise end(_on_slurm(context, request, wait_seconds, results, textfile))
     if misplaced := sorted(_given(context).keys() & _FOR_SLURM):
         raise Refusal(f"{misplaced[0]} goes with --slurm")
-    occasion = Occasion(
+    occasion = RunOptions(
         results,
         host or default_host_name(),
         allow_busy,
@@ -146,10 +146,10 @@ def nightly(
 
 def _rebuild_report(results: Path, out: Path) -> None:
     """The night's verdict stands whatever becomes of its report."""
-    from allocbench.report.terminal import tell
+    from allocbench.text.terminal import tell
 
     try:
-        from allocbench.workflows.reporting import build_report
+        from allocbench.report.building import build_report
 
         tell(f"The report is {build_report(results, out)}")
     except Exception as error:
@@ -174,20 +174,20 @@ def _on_slurm(
     results: Path,
     textfile: Path | None,
 ) -> int:
-    from allocbench.report import document
+    from allocbench.nightly.fleet import Fleet, time_limit_seconds
+    from allocbench.nightly.slurm import SlurmOptions
     from allocbench.store.nights import worst_exit
-    from allocbench.workflows.fleet import Fleet, time_limit_seconds
-    from allocbench.workflows.slurm import Terms
+    from allocbench.text import document
 
     values, given = context.params, _given(context)
     if "--host" in given:
         raise Refusal("--host can't be given with --slurm, which names each host after its node")
-    replace(request, workload=None).check()  # the file may be on the nodes only
+    replace(request, workload_path=None).check()  # the file may be on the nodes only
     if values["time_limit"] is None:
         limit = time_limit_seconds(request, wait_seconds)
     else:
         limit = options.parse_duration(values["time_limit"], "--time-limit")
-    terms = Terms(
+    terms = SlurmOptions(
         pending_seconds=options.parse_duration(values["pending"], "--pending"),
         limit_seconds=limit,
         gpus=values["gpus"],

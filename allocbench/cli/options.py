@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from allocbench.analysis import defaults
 from allocbench.errors import Refusal
+from allocbench.verdict import defaults
 
 if TYPE_CHECKING:
-    from allocbench.analysis.changes import Rule
+    from allocbench.verdict.changes import Rule
 
 DEFAULT_RESULTS = Path("results")
 DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
@@ -82,7 +82,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
 def parse_rule(margin: str, limit: str, system_limit: str) -> "Rule":
-    from allocbench.analysis.changes import Rule
+    from allocbench.verdict.changes import Rule
 
     def share(text: str, option: str) -> float:
         if not (found := re.fullmatch(r"\+?(\d{1,4}(\.\d+)?) ?%", text.strip())):

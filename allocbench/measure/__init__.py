@@ -1,1 +1,1 @@
-"""Takes samples: the native loop, checks of the data, worker processes and their schedule."""
+"""Takes samples: the native loop, timing, memory, checks of the data, and kernels."""

@@ -19,13 +19,13 @@ from allocbench.store.run import Value
 REFERENCE_VERSION = getattr(loop, "REFERENCE_VERSION", 1)
 """That of the compiled task, which in a checkout can be older than its source."""
 
-# How far a time follows the CPU's speed: the k in time / reference**k.
+# How far a time follows the CPU's speed: the cpu_exponent in time / reference**cpu_exponent.
 USER_SPACE = 1.0
 SYSTEM = 0.5
 GPU_BOUND = 0.0
 
 
-def warm_k(traits: Traits) -> float:
+def warm_exponent(traits: Traits) -> float:
     """For an allocator's calls once it has seen the workload."""
     return USER_SPACE if traits.caches else SYSTEM
 
@@ -48,22 +48,24 @@ class Figures:
         self.curves: dict[str, list[list[float]]] = {}
 
     @contextmanager
-    def batch(self, k: float) -> Iterator[dict[str, float]]:
+    def batch(self, cpu_exponent: float) -> Iterator[dict[str, float]]:
         """Brackets a batch with the reference. Put its times, by metric, into the dict."""
         times: dict[str, float] = {}
         before = loop.reference_ns()
         yield times
         reference = math.sqrt(before * loop.reference_ns()) / 1e9
         for metric, seconds in times.items():
-            self._batches.setdefault(metric, []).append(Value(float(seconds), reference, k))
+            self._batches.setdefault(metric, []).append(
+                Value(float(seconds), reference, cpu_exponent)
+            )
 
-    def time(self, metric: str, k: float, action: Callable[[], float]) -> float:
+    def time(self, metric: str, cpu_exponent: float, action: Callable[[], float]) -> float:
         """A batch of one metric. `action` returns the seconds that it took."""
-        with self.batch(k) as times:
+        with self.batch(cpu_exponent) as times:
             times[metric] = action()
         return times[metric]
 
-    def sliced_batch(self, metric: str, k: float, slices: Iterable[float]) -> float:
+    def sliced_batch(self, metric: str, cpu_exponent: float, slices: Iterable[float]) -> float:
         """A batch that follows the CPU, and lasts longer than that keeps one speed. `slices` does
         the work in pieces and yields each one's seconds, and the reference runs between them."""
         references, times = [loop.reference_ns()], []
@@ -72,8 +74,12 @@ class Figures:
             times.append(seconds)
         beside = [math.sqrt(before * after) / 1e9 for before, after in pairwise(references)]
         # The one reference at which the whole compares as the sum of its slices does.
-        reference = np.average(np.power(beside, -k), weights=times) ** (-1 / k)
-        self._batches.setdefault(metric, []).append(Value(sum(times), float(reference), k))
+        reference = np.average(np.power(beside, -cpu_exponent), weights=times) ** (
+            -1 / cpu_exponent
+        )
+        self._batches.setdefault(metric, []).append(
+            Value(sum(times), float(reference), cpu_exponent)
+        )
         return sum(times)
 
     def set(self, metric: str, value: float) -> None:

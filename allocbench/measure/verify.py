@@ -17,7 +17,7 @@ from allocators.sizes import MiB
 from allocbench.measure import loop
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import SCRATCH_BYTES, Lane
-from allocbench.measure.program import THREADS_PER_BLOCK, Program
+from allocbench.measure.sequence import THREADS_PER_BLOCK, OpSequence
 
 WORD = 8
 _TABLE_OFFSET = 256
@@ -131,9 +131,9 @@ class Spans:
         stream, table, seconds = self.lane.stream, self.lane.scratch + _TABLE_OFFSET, 0.0
         for start in range(0, len(self.table), _TABLE_ROWS):
             rows = self.table[start : start + _TABLE_ROWS]
-            Program(self.lane).copy(table, rows.ctypes.data, rows.nbytes, stream).run()
+            OpSequence(self.lane).copy(table, rows.ctypes.data, rows.nbytes, stream).run()
             _confirm_upload(self.lane, table, rows)
-            with Program(self.lane).timed_on(stream) as program:
+            with OpSequence(self.lane).timed_on(stream) as program:
                 threads = len(rows) * THREADS_PER_BLOCK
                 program.launch(kernel, stream, threads, table, len(rows), *arguments)
             seconds += program.run()
@@ -144,7 +144,7 @@ def _confirm_upload(lane: Lane, table: int, rows: NDArray[np.uint64]) -> None:
     """A kernel must not follow the pointers in a table that a faulty copy left stale."""
     back = np.zeros_like(rows)
     stream = lane.stream
-    Program(lane).copy(back.ctypes.data, table, rows.nbytes, stream).wait(stream).run()
+    OpSequence(lane).copy(back.ctypes.data, table, rows.nbytes, stream).wait(stream).run()
     if not np.array_equal(back, rows):
         raise WrongData("a table copied to the device and back came back different")
 
@@ -162,7 +162,7 @@ class Tally:
 
     def _copy(self, target: int, source: int) -> None:
         stream = self._lane.stream
-        Program(self._lane).copy(target, source, WORD, stream).wait(stream).run()
+        OpSequence(self._lane).copy(target, source, WORD, stream).wait(stream).run()
 
     def check(self, what: str) -> None:
         """Call this once the kernels' streams have drained."""

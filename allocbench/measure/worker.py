@@ -26,7 +26,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerConfig:
     """What every worker of a run is told about the host."""
 
     cpus: Mapping[int, frozenset[int]]
@@ -41,7 +41,7 @@ class Started:
     """By device, with nothing but a context on it. This moves only if someone else is there."""
 
 
-def open_bench(setup: Setup, site: Site) -> tuple[Bench, Started]:
+def open_bench(setup: Setup, site: WorkerConfig) -> tuple[Bench, Started]:
     if not setup.devices:
         return Bench(setup, [Lane(None)], {}), Started({})
     Lane(None, site.cpus[setup.devices[0]]).bind()  # before the driver allocates or starts threads
@@ -53,7 +53,7 @@ def open_bench(setup: Setup, site: Site) -> tuple[Bench, Started]:
     return bench, started
 
 
-def measure(job: Job, site: Site) -> Iterator[Started | Sample]:
+def measure(job: Job, site: WorkerConfig) -> Iterator[Started | Sample]:
     gc.disable()  # a collection inside a Python backend's call would be timed
     bench, started = open_bench(job.setup, site)
     yield started

@@ -1,1 +1,1 @@
-"""Results as people and programs read them."""
+"""The web page. `blocks`, `palette` and `plots` are its building blocks."""

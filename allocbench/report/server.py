@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from allocbench.errors import Refusal
-from allocbench.store.published import PAGE, SITE
+from allocbench.report.published import PAGE, SITE
 
 LOOPBACK = "127.0.0.1"
 

@@ -1,1 +1,1 @@
-"""Run files, their summaries, and the plugin that shows them to asv as a history."""
+"""Run files, their summaries, the history, and the record of each night."""

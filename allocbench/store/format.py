@@ -54,7 +54,7 @@ def encode_plan(run: Run) -> dict[str, Any]:
         "suites": {name: asdict(info) for name, info in run.suites.items()},
         "rows": [
             {
-                key: value
+                key.removesuffix("_hash"): value
                 for key, value in vars(row).items()
                 if key != "samples" and value is not None
             }
@@ -77,7 +77,7 @@ def decode_plan(facts: Facts, record: dict[str, Any]) -> Run:
         )
         for name, info in record["suites"].items()
     }
-    rows = [Row(**row) for row in record["rows"]]
+    rows = [Row(workload_hash=row.pop("workload"), **row) for row in record["rows"]]
     for row in rows:
         if row.suite not in suites or (type(row.allocator), type(row.params)) != (str, dict):
             raise ValueError(f"the row {row.suite!r}, {row.allocator!r} is malformed")

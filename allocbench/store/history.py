@@ -22,7 +22,7 @@ from allocbench.store.run import Facts, Run
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredRun:
     """A stored run, of which only the facts have been read."""
 
     file: str
@@ -32,7 +32,7 @@ class Entry:
     noted_scope: str | None = None
 
     @classmethod
-    def of(cls, file: str | Path) -> Entry:
+    def of(cls, file: str | Path) -> StoredRun:
         return cls(str(file), *read_facts(str(file)))
 
     @property
@@ -67,10 +67,10 @@ class History:
     def __init__(self, results: Path) -> None:
         self.results = results
         self.problems: list[str] = []
-        self._copies: list[Entry] = []
+        self._copies: list[StoredRun] = []
         for file in self._files():
             try:
-                self._copies.append(Entry.of(file))
+                self._copies.append(StoredRun.of(file))
             except Unreadable as error:
                 self.problems.append(str(error))
         self.entries = self._best_copies()
@@ -85,15 +85,15 @@ class History:
         self.entries = self._best_copies()
         return True
 
-    def _best_copies(self) -> list[Entry]:
+    def _best_copies(self) -> list[StoredRun]:
         """A run that was copied is still one run."""
-        found: dict[str, Entry] = {}
+        found: dict[str, StoredRun] = {}
         for entry in self._copies:
             if (other := found.setdefault(entry.facts.id, entry)) is not entry:
                 found[entry.facts.id] = max(other, entry, key=self._merit)
         return sorted(found.values(), key=lambda each: (each.facts.started, each.facts.id))
 
-    def _merit(self, copy: Entry) -> tuple[bool, int, bool]:
+    def _merit(self, copy: StoredRun) -> tuple[bool, int, bool]:
         """Run files only grow. Baseline markers are beside the copy in the host's own folder."""
         size = 0
         with suppress(OSError):
@@ -114,13 +114,13 @@ class History:
     def hosts(self) -> list[str]:
         return sorted({entry.facts.host for entry in self.entries})
 
-    def of_host(self, host: str) -> list[Entry]:
+    def of_host(self, host: str) -> list[StoredRun]:
         return [entry for entry in self.entries if entry.facts.host == host]
 
-    def find(self, name: str | None) -> Entry:
+    def find(self, name: str | None) -> StoredRun:
         """A run by its file or the start of its id; or the latest of HOST, HOST@DRIVER or all."""
         if name and name.endswith(RUN_SUFFIX):
-            return Entry.of(name)
+            return StoredRun.of(name)
         if not self.entries:
             raise Refusal(f"there are no runs in {self.results}; make one with `allocbench run`")
         if name is None:
@@ -140,7 +140,7 @@ class History:
         ids = [entry.facts.id[:8] for entry in reversed(self.entries)]
         raise Refusal(str(unknown("run", name, self.hosts + ids)))
 
-    def at(self, name: str) -> list[Entry]:
+    def at(self, name: str) -> list[StoredRun]:
         """The runs that HOST@DRIVER names."""
         host, _, driver = name.partition("@")
         if not (runs := self.of_host(host)):
@@ -151,7 +151,7 @@ class History:
         return matches
 
 
-def on_driver(entries: list[Entry], driver: str) -> list[Entry]:
+def on_driver(entries: list[StoredRun], driver: str) -> list[StoredRun]:
     """The runs on one driver, named by whole parts of its version: `580` or `580.178`.
 
     Of several that fit, it is the one run last. A real installation goes before user-mode runs,

@@ -28,8 +28,10 @@ def level(values: Sequence[Value]) -> Level:
     if values[0].reference == 1 or min(values).value <= 0:
         figures = sorted(value.value for value in values)[cut : count - cut]
         return Level(Value(median_low(figures)), figures[-1] - figures[0], len(figures) - 1)
-    k = values[0].k
-    logs = sorted((math.log(v.value) - k * math.log(v.reference), v.reference) for v in values)
+    cpu_exponent = values[0].cpu_exponent
+    logs = sorted(
+        (math.log(v.value) - cpu_exponent * math.log(v.reference), v.reference) for v in values
+    )
     kept = logs[cut : count - cut]
     score = sum(each for each, _ in kept) / len(kept)
     reference = math.exp(sum(math.log(each) for _, each in kept) / len(kept))
@@ -37,7 +39,11 @@ def level(values: Sequence[Value]) -> Level:
     middle = sum(winsorised) / count
     squares = sum((each - middle) ** 2 for each in winsorised)
     error = math.sqrt(squares / (len(kept) * (len(kept) - 1))) if len(kept) > 1 else 0.0
-    return Level(Value(math.exp(score) * reference**k, reference, k), error, len(kept) - 1)
+    return Level(
+        Value(math.exp(score) * reference**cpu_exponent, reference, cpu_exponent),
+        error,
+        len(kept) - 1,
+    )
 
 
 def levels(samples: Sequence[Sample]) -> dict[str, Level]:

@@ -47,15 +47,15 @@ class Metric:
 
 class Value(NamedTuple):
     """One process's figure. A time has the CPU reference beside it, and is compared as
-    `value / reference**k`."""
+    `value / reference**cpu_exponent`."""
 
     value: float
     reference: float = 1.0
-    k: float = 0.0
+    cpu_exponent: float = 0.0
 
     def at(self, reference: float) -> float:
         """What the figure would have been on a CPU that runs the reference in that time."""
-        return float(self.value * (reference / self.reference) ** self.k)
+        return float(self.value * (reference / self.reference) ** self.cpu_exponent)
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class Row:
     suite: str
     allocator: str
     params: Params
-    workload: str
-    """A hash. Rows are compared only if theirs are equal."""
+    workload_hash: str
+    """Stands for the work that is measured. Rows are compared only if theirs are equal."""
     memory: str | None = None
     headline: bool = True
     skipped: str | None = None
@@ -215,7 +215,7 @@ class Run:
     @property
     def scope(self) -> str:
         """A hash that is equal for runs which set out to measure the same."""
-        rows = sorted((row.allocator, row.workload) for row in self.rows)
+        rows = sorted((row.allocator, row.workload_hash) for row in self.rows)
         return hashlib.sha256(repr(rows).encode()).hexdigest()[:12]
 
     @property

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from allocbench.store.history import Entry, History
+from allocbench.store.history import History, StoredRun
 
 LEAST_A_HOST = 10
 
 
-def thin(entries: Sequence[Entry], most: int) -> list[Entry]:
+def thin(entries: Sequence[StoredRun], most: int) -> list[StoredRun]:
     """At most that many of a host's runs, oldest first: the latest, those on either side of a
     change of the installed driver, and an even sample of the rest."""
     if len(entries) <= most:
@@ -24,7 +24,7 @@ def thin(entries: Sequence[Entry], most: int) -> list[Entry]:
     return [entries[index] for index in sorted(kept)]
 
 
-def by_host(history: History, most: int) -> dict[str, list[Entry]]:
+def by_host(history: History, most: int) -> dict[str, list[StoredRun]]:
     """Each host's share of that many runs, from those on the GPU model that it has now."""
     hosts = {host: history.of_host(host) for host in history.hosts}
     share = max(LEAST_A_HOST, most // max(1, len(hosts)))

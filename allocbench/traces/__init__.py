@@ -1,7 +1,7 @@
 """Traces, and the files that they come from."""
 
-from allocbench.traces.formats import read
+from allocbench.traces.formats.trace_file import write
+from allocbench.traces.reading import read
 from allocbench.traces.trace import Trace, TraceError
-from allocbench.traces.trace_file import write
 
 __all__ = ["Trace", "TraceError", "read", "write"]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from allocators.sizes import format_size
-from allocbench.traces import rmm_log, torch_snapshot
+from allocbench.traces.formats import rmm_log, torch_snapshot
 from allocbench.traces.pairing import CALL, PACED_CALL, from_calls
 from allocbench.traces.source import opened
 from allocbench.traces.trace import Trace, TraceError

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from allocbench.traces.formats import read
+from allocbench.traces.reading import read
 from allocbench.traces.trace import EVENT, Trace
 
 _MODELS = "models in turn"

@@ -29,8 +29,8 @@ from allocators.sizes import GiB, format_size
 from allocbench import traces
 from allocbench.measure import worker
 from allocbench.measure.suite import Case, Setup, suites
-from allocbench.report.units import figure
 from allocbench.store.run import Sample, Value
+from allocbench.text.units import figure
 
 RATE = "GB/s"
 RMM_LOG = SOURCES.parents[1] / "tests/traces/data/gpt2_train_rmm.dev0.csv.gz"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from accuracy_parts.readings import Failed, Pair
+from allocbench.host.forks import Forks, Task
+from allocbench.host.machine import Host
 from allocbench.measure import worker
-from allocbench.measure.forks import Forks, Task
-from allocbench.measure.host import Host
 from allocbench.measure.suite import Case, Setup
 from allocbench.store.run import Sample, Status
 
@@ -64,7 +64,7 @@ def in_either_order(ours: Callable[[], A], theirs: Callable[[], B]) -> tuple[A, 
 @dataclass
 class Rig:
     host: Host
-    site: worker.Site
+    site: worker.WorkerConfig
     folder: Path
     copy_bytes: int
     nvbandwidth: Path | None

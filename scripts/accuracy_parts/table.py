@@ -5,9 +5,9 @@ from statistics import median
 from typing import Any
 
 from accuracy_parts.readings import BARE, Failed, Measure, Pair
-from allocbench.analysis.statistics import median_interval
-from allocbench.report.document import Table, markdown
-from allocbench.report.units import count, figure
+from allocbench.results.statistics import median_interval
+from allocbench.text.document import Table, markdown
+from allocbench.text.units import count, figure
 
 Row = dict[str, Any]
 

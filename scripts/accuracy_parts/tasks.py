@@ -21,12 +21,12 @@ from allocbench.measure import worker
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import Lane
-from allocbench.measure.playback import closed_events
-from allocbench.measure.program import Program
+from allocbench.measure.sequence import OpSequence
 from allocbench.measure.suite import Case, Setup, suites
-from allocbench.measure.timing import Figures, repeats, warm_k
+from allocbench.measure.timing import Figures, repeats, warm_exponent
 from allocbench.store.run import Sample, Status, Value
 from allocbench.traces import Trace
+from allocbench.workloads.playback import closed_events
 
 _EMPTY_CALLS = 20_000
 _RESIDENT_BYTES = 4 * KiB  # churn keeps such a block live
@@ -66,7 +66,7 @@ def empty_calls(library: Path, with_clock: bool) -> Iterator[Pair]:
     """Seconds a call to an allocator that does nothing."""
     loaded = Trace.of_model("generated", [64 * KiB] * (_EMPTY_CALLS // 2))
     lane, blocks = Lane(None), Blocks(_Nothing(None), loaded.sizes)
-    program = Program(lane).allocate(blocks, lane.stream).free(blocks, lane.stream)
+    program = OpSequence(lane).allocate(blocks, lane.stream).free(blocks, lane.stream)
     stamps = np.ones(_EMPTY_CALLS, np.int64) if with_clock else None
     bare = _bare_pass(library, "play_nothing", closed(loaded), 0, ctypes.c_size_t(with_clock))
     turns = [(program.play(0, stamps), bare()) for _ in range(100)]
@@ -102,14 +102,18 @@ def _bare_seconds(library: Path, bench: Bench, trace: Trace, resident: bool) -> 
         block = resident and allocator.native.allocate(_RESIDENT_BYTES, stream)
         play()
         for _ in repeats(churn.LONG_SECONDS, most=churn.MOST_BATCHES):
-            figures.time("pass", warm_k(bench.traits), play)
+            figures.time("pass", warm_exponent(bench.traits), play)
         if block:
             allocator.native.free(block, _RESIDENT_BYTES, stream)
     return figures["pass"]
 
 
 def beside_bare_calls(
-    library: Path, site: worker.Site, suite: str, setup: Setup, plays: Sequence[tuple[Case, Trace]]
+    library: Path,
+    site: worker.WorkerConfig,
+    suite: str,
+    setup: Setup,
+    plays: Sequence[tuple[Case, Trace]],
 ) -> Iterator[Pair | Failed]:
     """Takes turns between each case of `churn` or `replay` and the bare loop over its trace.
 

@@ -63,8 +63,9 @@ def test_names_take_the_same_arguments():
 
 
 def test_names_of_allocators_suites_settings_metrics_and_benchmarks():
-    from allocbench.measure.suite import suites
     from allocbench.workflows.tracking import benchmark_name
+
+    from allocbench.measure.suite import suites
 
     names = pinned("names")
     assert names["allocators"].keys() <= set(allocators.names())

@@ -98,7 +98,7 @@ def test_device_comes_from_the_name(save):
     ],
 )
 def test_edited_row_is_refused_by_line_across_chunks(save, refusal, monkeypatch, old, new, cause):
-    monkeypatch.setattr("allocbench.traces.rmm_log._CHUNK_CHARS", 200)
+    monkeypatch.setattr("allocbench.traces.formats.rmm_log._CHUNK_CHARS", 200)
     message = refusal(save(RMM_HEADER + ROWS[0] * 30 + ROWS[1].replace(old, new)))
     assert message.startswith("line 32: ")
     assert cause in message

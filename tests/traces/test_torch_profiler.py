@@ -36,7 +36,7 @@ def test_events_are_sorted_after_what_was_live(save, form):
 
 
 def test_any_chunk_boundary(save, monkeypatch):
-    monkeypatch.setattr("allocbench.traces.json_stream._CHUNK_CHARS", 1)
+    monkeypatch.setattr("allocbench.traces.formats.json_stream._CHUNK_CHARS", 1)
     assert read(save(TEXT)).peak_bytes == 2536
 
 

@@ -1,0 +1,1 @@
+"""`recommend`: candidates, the search, the choice and the answer."""

@@ -1,0 +1,162 @@
+"""From measured allocators to the choice, its gain, and what was ruled out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from allocators.sizes import format_size
+from allocbench.advice import choosing
+from allocbench.advice.choosing import Candidate, Goal, in_order
+from allocbench.advice.question import DEFAULTS, Question
+from allocbench.advice.recommendation import (
+    Gain,
+    Option,
+    Provenance,
+    Ratio,
+    Recommendation,
+    RuledOut,
+)
+from allocbench.advice.searching import time_metric
+from allocbench.errors import Refusal
+from allocbench.results.ranking import BASELINE, PYTHON_SECONDS_PER_CALL
+from allocbench.results.statistics import ratio_interval
+from allocbench.store.run import Row, Run, Status
+from allocbench.text import units
+
+
+def default_of(question: Question, rows: Sequence[Row]) -> str:
+    if question.framework:
+        return DEFAULTS[question.framework]
+    has_torch = any(row.allocator == "torch" and row.status is not Status.SKIPPED for row in rows)
+    return "torch" if question.is_from_torch and has_torch else BASELINE
+
+
+def undeployable(question: Question, allocator: str) -> RuledOut:
+    where = f"--framework {question.framework}" if question.framework else "any framework"
+    return RuledOut(allocator, "not-deployable", f"has no configuration for {where}")
+
+
+def answer_from(
+    question: Question,
+    run: Run,
+    contenders: list[Candidate],
+    measured: list[Candidate],
+    excluded: list[RuledOut],
+) -> Recommendation:
+    """Chooses among the contenders. The rest of what was measured only shows the trade-off."""
+    goal, default_name = question.goal, default_of(question, run.rows)
+    failed = [
+        RuledOut(row.allocator, row.status.value, str(row.outcome[1]))
+        for row in run.rows
+        if row.status is not Status.OK and question.snippets(row.allocator)
+    ]
+    if not contenders:
+        raise Refusal(_why_none(question, failed + excluded))
+    default = next((each for each in contenders if each.allocator == default_name), None)
+    challenger = next((each for each in in_order(contenders, goal) if each is not default), None)
+    choice, gain, as_good, notes = challenger or contenders[0], None, False, []
+    was_measured = default is not None or any(
+        each.allocator == default_name and each.status != Status.SKIPPED
+        for each in failed + excluded
+    )
+    if default and challenger:
+        choice = challenger if choosing.beats(challenger, default, goal) else default
+        ratios = (
+            ratio_interval(default.times, challenger.times),
+            ratio_interval(default.peaks, challenger.peaks),
+        )
+        gain = Gain(challenger.allocator, *map(Ratio.of, ratios))
+        as_good = choice is default and not choosing.is_unresolved(challenger, default, goal)
+        if choice is default and not as_good:
+            notes.append(f"{challenger.allocator} may be better; more --rounds would settle it.")
+    elif default:
+        notes.append("No other allocator that can be deployed has figures.")
+    elif was_measured:
+        notes.append(f"There is no gain to state: the default, {default_name}, is ruled out.")
+    if choosing.mixes_call_paths(row for row in run.rows if question.snippets(row.allocator)):
+        notes.append(
+            f"Allocators that were called from C are charged {PYTHON_SECONDS_PER_CALL * 1e9:.0f} "
+            "ns a call, as the others were called through Python."
+        )
+    if question.may_hold_more(choice.allocator):
+        notes.append(
+            "The replay could not keep the GPU as busy as the program did. Beside "
+            "running kernels cudaMallocAsync can hold more: leave it room."
+        )
+    notes += _remarks(run, (choice.allocator, default_name))
+    notes += [f"In the file: {warning}." for warning in question.warnings]
+    if not question.framework:
+        notes.append("Pass --framework to rank only what your service can deploy.")
+
+    latest = list(({t.allocator: t for t in (*measured, *contenders)}).values())
+    ordered = sorted(in_order(latest, goal), key=lambda each: each is not choice)
+    options = [_option(trial, latest) for trial in ordered]
+    worse = [
+        RuledOut(trial.allocator, "outranked", reason)
+        for trial in ordered[1:]
+        if (reason := _shortcoming(trial, choice, goal))
+    ]
+    facts = run.facts
+    return Recommendation(
+        workload=question.name,
+        suite=run.rows[0].suite,
+        metric=time_metric(run),
+        goal=goal.value,
+        framework=question.framework,
+        memory_limit_bytes=question.memory_limit_bytes,
+        source=Provenance(facts.host, facts.gpu, facts.driver, None, facts.started),
+        choice=options[0],
+        default=default_name,
+        default_was_measured=was_measured,
+        default_is_as_good=as_good,
+        gain=gain,
+        smallest_limit_bytes=None,
+        options=options,
+        ruled_out=failed + worse + excluded,
+        snippets=question.snippets(choice.allocator),
+        notes=notes,
+    )
+
+
+def _remarks(run: Run, allocators: Sequence[str]) -> list[str]:
+    """What the suite said of these allocators' figures."""
+    said: dict[str, list[str]] = {}
+    for row in run.rows:
+        if row.allocator in allocators and (remark := row.notes.get("remark")):
+            said.setdefault(str(remark), []).append(row.allocator)
+    return [f"With {' and '.join(names)}: {remark}." for remark, names in said.items()]
+
+
+def _option(trial: Candidate, among: list[Candidate]) -> Option:
+    first_pass, request_p99 = (
+        geometric_mean(values) if values else None
+        for values in (trial.first_passes, trial.request_p99s)
+    )
+    efficient = not choosing.is_dominated(trial, among)
+    figures = (trial.seconds, trial.peak_bytes, first_pass, request_p99)
+    return Option(trial.allocator, *figures, len(trial.times), efficient)
+
+
+def _shortcoming(trial: Candidate, choice: Candidate, goal: Goal) -> str | None:
+    if trial.flattered:
+        return "it gives memory back at each synchronisation, a cost that no replay shows"
+    if goal is not Goal.MEMORY and choosing.stutters(trial, [choice]):
+        return "requests stutter while it swaps models"
+    time, memory = trial.seconds / choice.seconds, trial.peak_bytes / choice.peak_bytes
+    if goal.cost(time, memory) <= 1 + goal.margin:
+        return None
+    return f"{units.digits(time)}× the time and {units.digits(memory)}× the memory of the choice"
+
+
+def _why_none(question: Question, ruled_out: list[RuledOut]) -> str:
+    too_large = [each for each in ruled_out if each.status == Status.OUT_OF_MEMORY]
+    if not (examples := too_large or ruled_out):
+        return "no allocator's memory could be measured on this GPU"
+    example = f"{examples[0].allocator}: {examples[0].reason}"
+    if too_large and (limit := question.memory_limit_bytes):
+        return (
+            f"no allocator fits in {format_size(limit)} ({example}); "
+            "without --memory-limit, the answer names the smallest limit that works"
+        )
+    return f"no allocator that can be deployed ran {question.name} ({example})"

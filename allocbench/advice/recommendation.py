@@ -1,0 +1,186 @@
+"""The answer of `recommend`, as data, as JSON and as a document."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from allocators.sizes import MiB, format_size
+from allocbench.frameworks.snippets import Snippet
+from allocbench.results import labels
+from allocbench.results.statistics import Estimate
+from allocbench.text import units
+from allocbench.text.document import Code, Document, Heading, Table
+
+_FRAMEWORKS = {"torch": "PyTorch", "cupy": "CuPy", "rmm": "RMM", "cuda": "C++"}
+
+
+@dataclass(frozen=True)
+class Option:
+    """An allocator that ran the workload."""
+
+    allocator: str
+    seconds: float
+    peak_bytes: int
+    first_pass_seconds: float | None
+    request_p99_seconds: float | None
+    processes: int
+    efficient: bool
+    """No other is both faster and no larger."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    low: float | None
+    high: float | None
+    """The 95% interval, which one process can't give."""
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> Ratio:
+        value, low, high = map(float, estimate)
+        return cls(value, low, high) if math.isfinite(high) else cls(value, None, None)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The default's figure over the challenger's, so that more than 1 favours the challenger."""
+
+    challenger: str
+    """The choice, unless that is the default; then the best of the others."""
+    time: Ratio
+    memory: Ratio
+
+
+@dataclass(frozen=True)
+class RuledOut:
+    allocator: str
+    status: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The machine that the figures came from."""
+
+    host: str
+    gpu: str | None
+    driver: str | None
+    run: str | None
+    """The id of the stored run; None if they were measured for this answer."""
+    started: str
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    workload: str
+    suite: str
+    metric: str
+    """What the options' `seconds` are."""
+    goal: str
+    framework: str | None
+    memory_limit_bytes: int | None
+    source: Provenance
+    choice: Option
+    default: str
+    default_was_measured: bool
+    """If not, the choice is only the best of the others."""
+    default_is_as_good: bool
+    gain: Gain | None
+    smallest_limit_bytes: int | None
+    options: list[Option]
+    """Best first."""
+    ruled_out: list[RuledOut]
+    snippets: list[Snippet]
+    notes: list[str]
+
+
+def as_json(answer: Recommendation) -> dict[str, Any]:
+    return asdict(answer)
+
+
+def document(answer: Recommendation) -> Document:
+    choice, source = answer.choice, answer.source
+    machine = f"{source.host} ({source.gpu}, driver {source.driver})"
+    limit = answer.memory_limit_bytes
+    parts: Document = [
+        Heading(_headline(answer)),
+        f"For {answer.workload} under {answer.suite}, with the goal {answer.goal}"
+        + (f", within {format_size(limit)}." if limit else "."),
+        f"Not measured here: from run {source.run[:8]} of {source.started[:10]} on {machine}."
+        if source.run
+        else f"Measured on {machine}.",
+        f"{labels.title(answer.metric).capitalize()} {_seconds(choice.seconds)}; "
+        f"peak {format_size(choice.peak_bytes)} ({choice.peak_bytes:,} bytes).",
+    ]
+    if not answer.default_was_measured:
+        parts.append(
+            f"The default, {answer.default}, may well be better than {choice.allocator}. Before "
+            "you leave it, ask on a GPU host where allocbench can run it."
+        )
+    if answer.default_is_as_good:
+        among = "any in that run" if source.run else "any"
+        parts.append(f"The default, {answer.default}, is as good as {among} for this goal.")
+    if gain := answer.gain:
+        parts.append(
+            f"The default, {answer.default}, takes {_ratio(gain.time)} the time and "
+            f"{_ratio(gain.memory)} the memory of {gain.challenger}."
+        )
+    if smallest := answer.smallest_limit_bytes:
+        parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
+    parts += answer.notes
+    for snippet in answer.snippets:
+        heading = Heading(f"For {_FRAMEWORKS[snippet.framework]}")
+        parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
+    return [*parts, Heading("Time against memory"), _trade_off(answer), *_ruled_out(answer)]
+
+
+def _headline(answer: Recommendation) -> str:
+    choice = answer.choice.allocator
+    if not answer.default_was_measured:
+        return f"No verdict: {answer.default} was not measured, and {choice} is best of the rest"
+    return f"Keep {choice}" if choice == answer.default else f"Use {choice}"
+
+
+def _seconds(seconds: float | None) -> str:
+    return "" if seconds is None else units.figure(seconds, "seconds")
+
+
+def _ratio(ratio: Ratio) -> str:
+    text = f"{units.digits(ratio.value)}×"
+    if ratio.low is None or ratio.high is None:
+        return f"{text} (no interval from one process)"
+    span = units.interval(ratio.value, ratio.low, ratio.high, "ratio")
+    return text if ratio.low == ratio.high else f"{text} (95% interval {span})"
+
+
+def _trade_off(answer: Recommendation) -> Table:
+    def line(option: Option) -> list[str]:
+        marks = {
+            "choice": option.allocator == answer.choice.allocator,
+            "default": option.allocator == answer.default,
+            "best time for its memory": option.efficient,
+        }
+        return [
+            option.allocator,
+            _seconds(option.seconds),
+            format_size(option.peak_bytes),
+            _seconds(option.first_pass_seconds),
+            _seconds(option.request_p99_seconds),
+            str(option.processes),
+            ", ".join(mark for mark, applies in marks.items() if applies),
+        ]
+
+    headings = ["allocator", labels.title(answer.metric), "peak", "first pass", "request p99"]
+    columns = zip([*headings, "processes", "notes"], *map(line, answer.options), strict=True)
+    used, *lines = map(list, zip(*(column for column in columns if any(column[1:])), strict=True))
+    return Table(used, lines, tuple(range(1, len(used) - 1)))
+
+
+def _ruled_out(answer: Recommendation) -> Document:
+    groups: dict[str, list[str]] = {}
+    for each in answer.ruled_out:
+        groups.setdefault(each.reason, []).append(each.allocator)
+    lines = [f"{', '.join(allocators)}: {reason}" for reason, allocators in groups.items()]
+    return [Heading("Ruled out"), *lines] if lines else []

@@ -1,1 +1,0 @@
-"""Statistics, rankings and verdicts: pure functions of stored runs."""

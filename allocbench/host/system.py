@@ -1,0 +1,73 @@
+"""Facts about the host that need no GPU."""
+
+import hashlib
+import importlib
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+_LIBRARIES = re.compile(
+    r"(asv|numpy|torch|cuda-bindings|rmm-cu\d+|cupy-cuda\w+|nvidia-cuda-nvrtc(-cu\d+)?)"
+)
+_SOURCES = (".py", ".pyx", ".pxd", ".h", ".cu")
+
+
+def read_setting(path: str) -> str | None:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return None
+
+
+def memory_bytes() -> int:
+    """The host's memory, or the limit of this process's control group if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")]
+    files = ["/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+    if group := re.search(r"^0::(/.*)$", read_setting("/proc/self/cgroup") or "", re.MULTILINE):
+        levels = (Path(group[1]), *Path(group[1]).parents)
+        files += [f"/sys/fs/cgroup{level}/memory.max" for level in levels]
+    limits += [int(text) for text in map(read_setting, files) if text and text.isdecimal()]
+    return min(limits)
+
+
+def numa_node(pci_address: str) -> int | None:
+    node = int(read_setting(f"/sys/bus/pci/devices/{pci_address}/numa_node") or -1)
+    return node if node >= 0 else None
+
+
+def parse_cpu_list(text: str) -> set[int]:
+    spans = (part.partition("-") for part in text.split(",") if part)
+    return {cpu for low, _, high in spans for cpu in range(int(low), int(high or low) + 1)}
+
+
+def cpus_near(pci_address: str) -> frozenset[int]:
+    """Of the CPUs that this process may use, those on the device's node; all, if none is."""
+    allowed = os.sched_getaffinity(0)
+    near = parse_cpu_list(read_setting(f"/sys/bus/pci/devices/{pci_address}/local_cpulist") or "")
+    return frozenset(allowed & near or allowed)
+
+
+def cpu_model() -> str:
+    found = re.search(r"^model name\s*: (.*)$", read_setting("/proc/cpuinfo") or "", re.MULTILINE)
+    return found[1] if found else platform.machine()
+
+
+def libraries() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for package in metadata.distributions():
+        name = (package.name or "").lower().replace("_", "-")
+        if _LIBRARIES.fullmatch(name):
+            found.setdefault(name, package.version)
+    return dict(sorted(found.items()))
+
+
+def code_digest() -> str:
+    """A hash of all the source, so that no move of code can leave some out."""
+    digest = hashlib.sha256()
+    for name in ("allocators", "allocbench", "allocbench.benchmarks"):
+        for path in sorted(Path(importlib.import_module(name).__path__[0]).rglob("*")):
+            if path.suffix in _SOURCES:
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]

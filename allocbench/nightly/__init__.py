@@ -1,0 +1,1 @@
+"""The unattended job: baselines, the fleet, Slurm and Prometheus."""

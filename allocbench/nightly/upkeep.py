@@ -1,0 +1,50 @@
+"""Moving a host's baseline, and deleting its old runs."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+
+from allocbench.errors import Refusal
+from allocbench.nightly import baselines
+from allocbench.store.files import SUMMARY_SUFFIX
+from allocbench.store.history import History, StoredRun
+from allocbench.store.run import Status
+from allocbench.store.saving import writing
+
+
+def named_for_baseline(history: History, name: str) -> StoredRun:
+    """A night compares its first driver with the baseline, and the others are only on trial."""
+    entry = history.find(name)
+    if name != entry.facts.host:
+        return entry
+    return next(each for each in history.of_host(name) if each.facts.group == entry.facts.group)
+
+
+def accept(entry: StoredRun) -> None:
+    facts = entry.facts
+    problems = {
+        "is a quick run; use --profile standard": facts.profile == "quick",
+        f"was disturbed: {facts.disturbed}": facts.disturbed,
+        "is incomplete; finish it with `allocbench run --resume`": not facts.complete,
+        "has no figures": not any(row.status is Status.OK for row in entry.load_summary().rows),
+    }
+    for problem, applies in problems.items():
+        if applies:
+            raise Refusal(f"run {facts.id[:8]} can't be a baseline: it {problem}")
+    baselines.mark(entry)
+
+
+def prune(history: History, host: str, days: int) -> int:
+    """Keeps the host's latest run, and every run that is or was in a baseline."""
+    oldest = datetime.now(UTC) - timedelta(days=days)
+    stale = [
+        entry
+        for entry in history.of_host(host)[:-1]
+        if datetime.fromisoformat(entry.facts.started) < oldest and not baselines.is_marked(entry)
+    ]
+    for entry in stale:
+        # asv's file goes first: it can't publish a result whose run is gone.
+        with writing(entry.path):
+            for path in (entry.asv_path, entry.path.with_suffix(SUMMARY_SUFFIX), entry.path):
+                path.unlink(missing_ok=True)
+    return len(stale)

@@ -1,0 +1,56 @@
+"""Builds the report: the page, and asv's site beside it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from allocbench.asv_bridge import publishing
+from allocbench.errors import Refusal
+from allocbench.report import published
+from allocbench.report.blocks import SIGNATURE, Link, Notice, Part
+from allocbench.store.history import History
+from allocbench.store.opening import open_history, skipping_damage
+from allocbench.store.saving import write_whole
+
+
+def build_report(results: Path, out: Path, run: str | None = None, with_site: bool = True) -> Path:
+    """Returns the page's path. If only asv's site fails, the page is written and says so, and
+    then this raises Refusal."""
+    try:
+        from allocbench.report.contents import gather
+        from allocbench.report.index import page
+    except ModuleNotFoundError as error:
+        raise Refusal(f"the report needs a package that is missing: {error.name}") from error
+    published.check_folder(out, results, SIGNATURE)
+    history = open_history(results)
+    if not history.entries:
+        raise Refusal(
+            f"there are no runs in {results}; make one with `allocbench run`, "
+            "or see recorded ones with `allocbench report --example`"
+        )
+    contents, failure = skipping_damage(history, lambda: gather(history, run)), None
+    try:
+        contents.footer = _site(history, out) if with_site else ["asv's site was not asked for."]
+    except Refusal as error:
+        failure = f"asv's site could not be built: {error}"
+        contents.footer = [Notice(failure, "fail")]
+    path = out / published.PAGE
+    write_whole(path, page(contents).encode())
+    if failure:
+        raise Refusal(f"{path} is written, but {failure}")
+    return path
+
+
+def _site(history: History, out: Path) -> list[Part]:
+    with publishing.published(history) as made:
+        if made is None:
+            return ["There is no asv site: it follows the usual allocators and workloads only."]
+        folder, count = made
+        published.replace_site(out, folder)
+    return [
+        Link(
+            "asv's site: each metric's history, and the steps in it", f"{published.SITE}/index.html"
+        ),
+        f"It has {count:,} of {len(history.entries):,} runs, and needs a web server, such as "
+        "`allocbench report --serve`.",
+    ]

@@ -1,0 +1,109 @@
+"""Chooses and reads the runs that the page shows."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from allocbench.errors import Refusal
+from allocbench.measure.suite import suites
+from allocbench.report.answer import in_order
+from allocbench.report.drivers import DriverComparison
+from allocbench.report.index import Contents
+from allocbench.report.suite_results import SuiteResults, marked, run_marks
+from allocbench.report.trends import Timeline, Track
+from allocbench.results import labels
+from allocbench.store import sampling
+from allocbench.store.history import History, StoredRun
+from allocbench.store.nights import Night
+from allocbench.store.opening import load, summaries
+from allocbench.store.run import Facts
+from allocbench.verdict.changes import Rule
+from allocbench.verdict.comparing import compare_fleet
+
+MOST_RUNS = 500
+RECENT_RUNS = 30
+
+
+def gather(history: History, name: str | None = None) -> Contents:
+    """`name` is a run that goes before any other of its host."""
+    with_gpu = [entry for entry in history.entries if entry.facts.gpu]
+    lead = with_gpu[-1] if with_gpu and name is None else history.find(name)
+    found = _findings(history, lead, insist=name not in (None, lead.facts.host))
+    tracks = [Track.of(each) for each in found if each.rankings]
+    sampled = sampling.by_host(history, MOST_RUNS)
+    sampled[lead.facts.host] = sampled.get(lead.facts.host) or [lead]
+    timelines = {host: Timeline(tracks) for host in sampled}
+    for host, entries in sampled.items():
+        for summary in summaries(entries):
+            timelines[host].add(summary)
+    latest_on = {entry.facts.gpu: entry for entry in history.entries}
+    others = (
+        _findings(history, entry) for gpu, entry in latest_on.items() if gpu != lead.facts.gpu
+    )
+
+    notices = [f"Skipped: {problem}" for problem in history.problems]
+    notices += dict.fromkeys(warning for each in found for warning in each.run.warnings)
+    if lead.facts.id not in {each.run.facts.id for each in found}:
+        notices.append(
+            f"Sounder runs are shown in place of the latest, "
+            f"{marked(labels.describe(lead.facts), run_marks(lead.facts))}. "
+            f"To see it, add `--run {lead.facts.id[:8]}`."
+        )
+    return Contents(
+        lead.facts,
+        {name: suite.info.question for name, suite in suites().items()},
+        {each.suite: each for each in found},
+        [each for each in others if any(findings.rankings for findings in each)],
+        _trial(history, lead.facts.host),
+        tracks,
+        timelines,
+        {host: len(history.of_host(host)) or 1 for host in sampled},
+        {host: Night.load(history.results, host) for host in sampled},
+        notices,
+    )
+
+
+def _findings(history: History, lead: StoredRun, insist: bool = False) -> list[SuiteResults]:
+    """For each suite, the best of the host's recent runs on that GPU model to have started it."""
+    alike = [
+        entry
+        for entry in history.of_host(lead.facts.host)
+        if entry.facts.gpu == lead.facts.gpu and entry.facts.started <= lead.facts.started
+    ]
+    recent = {entry.facts.id: entry for entry in (*alike[-RECENT_RUNS:], lead)}
+
+    def merit(entry: StoredRun) -> tuple[bool, bool, bool, bool, str]:
+        facts = entry.facts
+        present = facts.kernel_driver == lead.facts.kernel_driver
+        named = insist and facts.id == lead.facts.id
+        return named, present, not facts.user_mode_only, facts.is_sound, facts.started
+
+    started: dict[str, str] = {}
+    planned: dict[str, str] = {}
+    for summary in summaries(sorted(recent.values(), key=merit)):
+        planned |= dict.fromkeys(summary.suites, summary.facts.id)
+        started |= {row.suite: summary.facts.id for row in summary.rows if row.samples}
+    chosen = planned | started
+    runs = {run_id: load(recent[run_id]) for run_id in set(chosen.values())}
+    return [SuiteResults(runs[chosen[suite]], suite) for suite in in_order(chosen)]
+
+
+def _trial(history: History, lead_host: str) -> DriverComparison | None:
+    """The latest change of driver on that host, or else on any, judged across the fleet."""
+    runs = [entry.facts for entry in history.entries if entry.facts.driver]
+    for host in dict.fromkeys([lead_host, *(facts.host for facts in reversed(runs))]):
+        if len(pair := _latest_drivers([facts for facts in runs if facts.host == host])) == 2:
+            with suppress(Refusal):
+                made, left_out = compare_fleet(history, pair[0], pair[1], "*", Rule())
+                made.sort(key=lambda comparison: comparison.new[-1].host != host)
+                return DriverComparison(pair[0], pair[1], made, left_out)
+    return None
+
+
+def _latest_drivers(runs: list[Facts]) -> list[str]:
+    """The old and the new. A rollback leaves the same driver on trial."""
+    together = [facts.driver_label for facts in runs if facts.group == runs[-1].group]
+    if len(set(together)) > 1:
+        return [together[0], together[-1]]
+    labels = [facts.driver_label for facts in runs]
+    return sorted([*dict.fromkeys(reversed(labels))][:2], key=labels.index)

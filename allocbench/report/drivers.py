@@ -1,0 +1,102 @@
+"""Driver against driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter
+
+from allocbench.report import plots
+from allocbench.report.blocks import Chart, Folded, Notice, Part, absent
+from allocbench.report.palette import Palette
+from allocbench.report.suite_results import marked, run_marks
+from allocbench.verdict import documents
+from allocbench.verdict.comparison import Comparison, by_gpu_model, of_fleet, worst
+from allocbench.verdict.findings import Change, Finding
+
+MOST_CHANGES = 20
+_COMMAND = "allocbench run --profile standard --driver system --driver DIR"
+
+
+@dataclass
+class DriverComparison:
+    """What `allocbench compare OLD NEW` finds across the fleet."""
+
+    old: str
+    new: str
+    comparisons: list[Comparison]
+    left_out: dict[str, str]
+
+    @property
+    def gravest(self) -> Comparison:
+        verdict = worst(each.verdict for each in self.comparisons)
+        return next(each for each in self.comparisons if each.verdict is verdict)
+
+
+def _marks(comparison: Comparison) -> list[str]:
+    sides = comparison.old + comparison.new
+    return list(dict.fromkeys(mark for facts in sides for mark in run_marks(facts)))
+
+
+def verdict(trial: DriverComparison | None) -> Notice:
+    if trial is None:
+        return Notice("No driver verdict yet: no host has runs on two drivers.", "absent")
+    gravest, whole = trial.gravest, of_fleet(trial.comparisons, trial.left_out)
+    text = marked(f"Driver {trial.old} → {trial.new}: {whole.upper()}", _marks(gravest))
+    if len(trial.comparisons) > 1:
+        models = (f"{model}: {each}" for model, each in by_gpu_model(trial.comparisons).items())
+        text += f" over {len(trial.comparisons)} hosts ({'; '.join(models)})"
+    if whole is not gravest.verdict:
+        return Notice(f"{text}. Not compared: {', '.join(trial.left_out)}.", whole)
+    return Notice(f"{text}. On {gravest.new[-1].host}: {documents.gist(gravest)}", whole)
+
+
+def parts(trial: DriverComparison | None, palette: Palette) -> list[Part]:
+    if trial is None:
+        return [absent("two drivers on one host", _COMMAND)]
+    gravest = trial.gravest
+    found: list[Part] = [verdict(trial), *map(Notice, documents.remarks(gravest))]
+    measured = [change for change in gravest.changes if change.change is not None]
+    notable = [c for c in measured if c.limit is not None or c.finding is not Finding.SAME]
+    if shown := (notable or measured)[:MOST_CHANGES]:
+        found.append(_chart(gravest, shown, len(measured), palette))
+    if len(trial.comparisons) + len(trial.left_out) > 1:
+        text = documents.fleet_document(trial.comparisons, trial.left_out)
+    else:
+        text = documents.document(gravest)
+    return [*found, Folded(f"allocbench compare {trial.old} {trial.new}", text)]
+
+
+def _chart(comparison: Comparison, changes: list[Change], total: int, palette: Palette) -> Chart:
+    with plots.drawing(1, 1, 0.9 + 0.23 * len(changes)) as made:
+        (panel,) = made.panels
+        for y, change in enumerate(changes):
+            look, bounded = palette[change.allocator], None not in (change.low, change.high)
+            if bounded:
+                panel.plot([change.low or 0, change.high or 0], [y, y], color=look.colour, lw=2)
+            panel.plot(change.change or 0, y, **plots.pen(look, hollow=not bounded))
+            if change.limit is not None:
+                panel.plot(change.limit, y, "|", color=plots.ALARM, ms=12)
+            colour = plots.ALARM if change.finding.fails else plots.GREY
+            where = panel.get_yaxis_transform()
+            panel.text(1.01, y, change.finding, transform=where, va="center", color=colour)
+        panel.axvline(0, color=plots.GREY, lw=1)
+        margin = panel.axvline(comparison.rule.margin, color=plots.GREY, lw=1, ls=":")
+        made.explain("margin", handle=margin)
+        made.explain("limit for a pass", handle=Line2D([], [], c=plots.ALARM, marker="|", ls=""))
+        plots.name_rows(panel, [*map(documents.subject, changes)], most=80)
+        panel.xaxis.set_major_formatter(
+            FuncFormatter(lambda x, _: f"{100 * x:+,.6g}%" if x else "0")
+        )
+        panel.set_xlabel("change on the new driver")
+    sides = f"{documents.side(comparison.old)} → {documents.side(comparison.new)}"
+    return Chart(
+        marked(
+            f"{sides}: {len(changes)} of {total} metrics, headline or changed", _marks(comparison)
+        ),
+        "Right of zero the new driver is worse, and a pass needs each 95% interval to end before "
+        "its limit; a hollow marker has no interval.",
+        made.svg,
+        documents.table(changes),
+    )

@@ -1,0 +1,1 @@
+"""Statistics, rankings, tables and exports of one run."""

@@ -1,0 +1,41 @@
+"""Words for runs and metrics, and what a reader must know before trusting them."""
+
+from allocbench.store.run import DECISIVE_ROUNDS, Facts
+from allocbench.text.units import count
+
+INDICATIVE = (
+    f"Indicative only: a decision needs {DECISIVE_ROUNDS} rounds, as --profile standard has."
+)
+INTERVAL = "95% interval (the range up to 8 rounds, and less sure under 6)"
+
+
+def title(metric: str) -> str:
+    name = metric.removesuffix("_bytes").replace("seconds_per_gib", "per GiB")
+    return name.replace("_load_copy", " load with weights").replace("_", " ")
+
+
+def with_weights(metric: str) -> str:
+    """The metric that a suite may have beside a load's, which only allocates."""
+    return f"{metric}_copy"
+
+
+def describe(facts: Facts) -> str:
+    hardware = f"{facts.gpu}, driver {facts.driver_label}" if facts.gpu else "no GPU"
+    when = facts.started[:16].replace("T", " ")
+    return f"run {facts.id[:8]} on {facts.host} ({hardware}), {when} UTC"
+
+
+def rounds(facts: Facts) -> str:
+    return count(facts.rounds, "round")
+
+
+def caveats(facts: Facts) -> list[str]:
+    """What a reader must know before trusting a run's figures."""
+    found = {
+        f"Only the user-mode driver is {facts.driver}; the kernel driver is "
+        f"{facts.kernel_driver or 'unknown'}.": facts.user_mode_only,
+        f"Disturbed: {facts.disturbed}.": facts.disturbed,
+        "Incomplete: `allocbench run --resume` continues it.": not facts.complete,
+        INDICATIVE: facts.is_indicative,
+    }
+    return [text for text, applies in found.items() if applies]

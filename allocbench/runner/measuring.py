@@ -1,0 +1,141 @@
+"""From a request to run files that fill with samples, one for each driver."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from allocbench.errors import Refusal
+from allocbench.host import nvml
+from allocbench.host.exclusive import Busy, locked
+from allocbench.host.machine import Driver, Host
+from allocbench.runner import resuming
+from allocbench.runner.plan import Plan, Planner
+from allocbench.runner.progress import progress
+from allocbench.runner.request import Request
+from allocbench.runner.schedule import DriverRun, Schedule
+from allocbench.store import files, saving
+from allocbench.store.files import RunFile
+from allocbench.store.history import History
+from allocbench.store.run import Facts, Run
+from allocbench.text.terminal import tell
+from allocbench.verdict.changes import Rule
+
+_RETRY_SECONDS = 10
+
+
+def default_host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Where a request's runs go, and what to do about a GPU that isn't free."""
+
+    results: Path
+    host: str
+    allow_busy: bool = False
+    wait_seconds: float = 0
+    needs_gpu: bool = False
+    resume: bool = False
+    probe: bool = True
+
+
+@dataclass
+class Measurement:
+    """The GPUs are ours, and the runs are on disk."""
+
+    sides: list[DriverRun]
+    schedule: Schedule
+
+    @property
+    def files(self) -> list[RunFile]:
+        return [side.file for side in self.sides]
+
+    def take(self, rounds: range, rows: set[int] | None = None) -> None:
+        with progress() as watch:
+            self.schedule.run(self.sides, rounds, watch, rows)
+
+
+@contextmanager
+def measurement(
+    request: Request, occasion: RunOptions, rule: Rule | None = None
+) -> Iterator[Measurement]:
+    """Takes the planned rounds, lets the caller do more, and then closes the runs. They store the
+    rule that they will be judged by."""
+    files.check_host_name(occasion.host)
+    unfinished = (
+        resuming.unfinished(History(occasion.results), occasion.host) if occasion.resume else []
+    )
+    if unfinished:
+        request = resuming.stored_request(unfinished[0].run, request)
+    request.check()
+    saving.check_writable(occasion.results)
+    with Host.open(request.drivers, request.devices, request.timeout) as host, ExitStack() as stack:
+        disturbed = _claim(host, occasion, stack)
+        plan = Planner(request, host).plan()
+        schedule = Schedule(host, plan.jobs)
+        group = unfinished[0].run.facts.group if unfinished else secrets.token_hex(8)
+        runs = [new_run(request, plan, host, each, occasion.host, group) for each in host.drivers]
+        resuming.check_unchanged(unfinished, runs)
+        for file in unfinished:
+            stack.enter_context(locked(file.run.facts.id, f"run {file.run.facts.id[:8]}"))
+            file.drop_torn_line()
+        made = list(unfinished)
+        for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
+            run.request |= resuming.rule_options(rule) if rule else {}
+            run.probes = host.probe(driver, schedule.site) if occasion.probe else {}
+            run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
+            stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
+            made.append(RunFile.create(occasion.results, run))
+        for file in made if disturbed else ():
+            file.mark_disturbed(str(disturbed))
+        underway = Measurement([*map(DriverRun, host.drivers, made)], schedule)
+        underway.take(range(request.round_count))
+        yield underway
+        for file in made:
+            file.finish()
+
+
+def _claim(host: Host, occasion: RunOptions, stack: ExitStack) -> str | None:
+    if not host.devices and occasion.needs_gpu:
+        raise Refusal("no NVIDIA driver is installed, and this command needs a GPU")
+    if not host.devices:
+        tell("No NVIDIA driver is installed, so only host memory can be measured.")
+    deadline, told = time.monotonic() + occasion.wait_seconds, False
+    while True:
+        try:
+            disturbed = stack.enter_context(host.claim(occasion.allow_busy))
+        except Busy as busy:
+            if (left := deadline - time.monotonic()) <= 0:
+                waited = f"gave up after {occasion.wait_seconds:g} s: " if told else ""
+                raise Busy(f"{waited}{busy}") from None
+            if not told:
+                tell(f"Waiting up to {occasion.wait_seconds:g} s: {busy}")
+            told = True
+            time.sleep(min(left, _RETRY_SECONDS, occasion.wait_seconds / 10))
+        else:
+            return disturbed
+
+
+def new_run(request: Request, plan: Plan, host: Host, driver: Driver, name: str, group: str) -> Run:
+    facts = Facts(
+        id=secrets.token_hex(20),
+        host=name,
+        started=files.now(),
+        profile=request.profile,
+        rounds=request.round_count,
+        gpu=host.gpus[host.devices[0]].name if host.devices else None,
+        driver=driver.library.version if driver.library else None,
+        kernel_driver=nvml.kernel_driver() if driver.library else None,
+        user_mode_only=driver.forks.folder is not None,
+        group=group,
+    )
+    suites = {suite.name: suite.info for suite, _ in request.chosen_suites}
+    rows = [replace(row, samples=[]) for row in plan.rows]
+    return Run(facts, request.to_stored(), host.environment(driver), {}, suites, rows)

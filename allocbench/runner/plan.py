@@ -1,0 +1,129 @@
+"""Turns a request into rows, and into the jobs that will fill them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from allocators import Memory, Unsupported
+from allocators.sizes import GiB, format_size
+from allocbench.errors import Refusal
+from allocbench.host import system
+from allocbench.host.machine import Host
+from allocbench.measure.suite import Case, Footprint, Setup, Suite
+from allocbench.measure.timing import REFERENCE_VERSION
+from allocbench.measure.worker import Job
+from allocbench.runner.request import Request
+from allocbench.store.run import SAME_DEVICE, Row
+
+NO_DRIVER = "no NVIDIA driver is installed"
+
+
+@dataclass
+class Plan:
+    rows: list[Row] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+
+
+class Planner:
+    def __init__(self, request: Request, host: Host) -> None:
+        self._request, self._host = request, host
+        self._plan = Plan()
+        self._too_big: list[str] = []
+
+    def plan(self) -> Plan:
+        for suite, settings in self._request.chosen_suites:
+            for allocator in self._request.allocators_for(suite, bool(self._host.devices)):
+                self._add(suite, self._setup(suite, allocator, settings))
+        if self._too_big and not self._plan.jobs:
+            raise Refusal(self._too_big[0])
+        return self._plan
+
+    def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:
+        workload = self._request.trace if suite.takes_workload else None
+        if suite.uses_all_lanes:
+            return Setup(allocator, settings, workload, self._host.devices, self._host.links)
+        lanes = len(workload.peaks) if workload and suite.follows_devices else 1
+        return Setup(allocator, settings, workload, self._host.devices[:lanes])
+
+    def _add(self, suite: Suite, setup: Setup) -> None:
+        rows = self._plan.rows
+        try:
+            _check_host(suite, setup)
+            memory, cases = setup.traits.memory, suite.cases(setup)
+        except Unsupported as error:
+            rows.append(self._row(suite, setup, Case()))
+            rows[-1].skipped = str(error)
+            return
+        processes: dict[int | None, dict[int, Case]] = {}
+        for index, case in enumerate(cases, len(rows)):
+            rows.append(row := self._row(suite, setup, case))
+            row.memory = memory.value
+            row.skipped = self._misfit(suite, setup, suite.footprint(setup, case))
+            if not row.skipped:
+                alone = case.alone or not setup.traits.resets
+                processes.setdefault(index if alone else None, {})[index] = case
+        for shared in processes.values():
+            ordered = dict(sorted(shared.items(), key=lambda item: item[1].last))
+            deadline = self._request.timeout or _deadline(suite, setup, shared.values())
+            self._plan.jobs.append(Job(suite.name, setup, ordered, deadline))
+
+    def _row(self, suite: Suite, setup: Setup, case: Case) -> Row:
+        params = {**setup.settings, **case.params}
+        if len(set(setup.devices)) < len(setup.devices):
+            params["lanes"] = SAME_DEVICE
+        work = [suite.name, suite.version, REFERENCE_VERSION, dict(params), len(setup.devices)]
+        if setup.workload:
+            params["workload"] = Path(str(self._request.workload_path)).name
+            work.append(setup.workload.digest)
+        digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]
+        return Row(suite.name, setup.allocator, params, digest, headline=case.headline)
+
+    def _misfit(self, suite: Suite, setup: Setup, need: Footprint) -> str | None:
+        """A user's file that the GPU can't hold ends the run; any other misfit costs its rows."""
+        free = min((self._host.free_bytes[index] for index in setup.devices), default=0)
+        on_device = need.device * max(map(setup.devices.count, setup.devices), default=0)
+        on_host = need.host * (setup.traits.rounding if setup.traits.memory.on_host else 1)
+        if on_device > free:
+            reason = (
+                f"{suite.name} needs {format_size(on_device)} of device memory, "
+                f"and {format_size(free)} is free{suite.remedy(setup, max(free, 1) / on_device)}"
+            )
+            if setup.workload:
+                raise Refusal(f"{self._request.workload_path} does not fit: {reason}")
+        elif on_host > (total := system.memory_bytes()) // 2:
+            verb = "take" if setup.traits.memory is Memory.PAGEABLE else "pin"
+            reason = (
+                f"{suite.name} would {verb} {format_size(on_host)} of host memory, "
+                f"more than half of the host's {format_size(total)}"
+            )
+        else:
+            return None
+        self._too_big.append(reason)
+        return reason
+
+
+def _deadline(suite: Suite, setup: Setup, cases: Collection[Case]) -> int:
+    lanes, needs = len(setup.devices), [suite.footprint(setup, case) for case in cases]
+    largest = max(need.device * lanes + need.host for need in needs)
+    expected = sum(suite.expected_seconds(setup, case) for case in cases)
+    return 60 + 10 * lanes + 15 * largest // GiB + int(2 * expected)
+
+
+def why_not_here(suite: Suite, devices: tuple[int, ...]) -> str | None:
+    if len(devices) >= suite.least_lanes:
+        return None
+    if not devices:
+        return NO_DRIVER
+    return f"needs {suite.least_lanes} GPUs, and has one; --devices 0,0 runs two lanes on it"
+
+
+def _check_host(suite: Suite, setup: Setup) -> None:
+    if reason := why_not_here(suite, setup.devices):
+        raise Unsupported(reason)
+    if not setup.devices and setup.traits.memory is not Memory.PAGEABLE:
+        raise Unsupported(NO_DRIVER)

@@ -1,0 +1,46 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from allocbench.runner.schedule import Step
+from allocbench.text.plain import printable
+from allocbench.text.terminal import console, tell
+
+_LOG_EVERY = 10
+
+
+def _time_left(step: Step) -> str:
+    if step.seconds_left is None:
+        return "estimating the time left"
+    minutes, seconds = divmod(round(step.seconds_left), 60)
+    return f"about {minutes}:{seconds:02} left"
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[Step], None]]:
+    screen = console(stderr=True)
+    columns = (
+        BarColumn(20),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    # It is redrawn between samples only, so that no thread of ours runs beside one.
+    bar = Progress(
+        *columns, console=screen, transient=True, auto_refresh=False, disable=not screen.is_terminal
+    )
+    task = bar.add_task("starting", total=None)
+
+    def watch(step: Step) -> None:
+        text = printable(f"{_time_left(step)}; round {step.round + 1}: {step.what}")
+        bar.update(task, description=text, completed=step.done, total=step.total, refresh=True)
+        if bar.disable and step.done % _LOG_EVERY == 1:
+            tell(f"sample {step.done + 1} of {step.total}, {text}")
+
+    if bar.disable:
+        yield watch
+    else:
+        with bar:
+            yield watch

@@ -1,0 +1,106 @@
+"""What the user asks to have measured, and whether that makes sense."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from allocators import Spec, Unsupported, names
+from allocators.settings import name_of, parse_settings, unknown
+from allocbench.errors import Refusal
+from allocbench.host.machine import SYSTEM_DRIVER
+from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
+from allocbench.traces import Trace, read
+
+ROUNDS = {"quick": 3, "standard": 8}
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+@dataclass
+class Request:
+    """A run stores these fields, so that it can be resumed."""
+
+    profile: str = "quick"
+    suites: list[str] = field(default_factory=list)
+    allocators: list[str] = field(default_factory=list)
+    extra_allocators: list[str] = field(default_factory=list)
+    workload_path: str | None = None
+    devices: list[int] | None = None
+    drivers: list[str] = field(default_factory=list)
+    rounds: int | None = None
+    timeout: float | None = None
+    left_out: list[str] = field(default_factory=list)
+    """Allocators' names."""
+
+    def check(self) -> None:
+        """Raises for anything that is wrong whatever the host."""
+        if self.profile not in ROUNDS:
+            raise unknown("profile", self.profile, ROUNDS)
+        for spec in self.allocators + self.extra_allocators:
+            try:
+                Spec.parse(spec)
+            except Unsupported:
+                continue  # costs its own rows
+        for name in self.left_out:
+            if name not in names():
+                raise unknown("allocator", name, names())
+        if not any(self.allocators_for(suite, has_gpu=True) for suite, _ in self.chosen_suites):
+            raise Refusal("--without leaves no allocator to measure")
+        if not any(suite.takes_workload for suite, _ in self.chosen_suites) and self.workload_path:
+            takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
+            raise Refusal(f"none of the chosen suites takes --workload; use -s {takers}")
+        _ = self.trace
+
+    def to_stored(self) -> dict[str, Any]:
+        """The options as a run file has them."""
+        return {name.removesuffix("_path"): v for name, v in asdict(self.anchored()).items()}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Request:
+        names = {each.name.removesuffix("_path"): each.name for each in fields(cls)}
+        return cls(**{name: stored[key] for key, name in names.items() if key in stored})
+
+    def anchored(self) -> Request:
+        """With paths that mean the same from any folder."""
+        drivers = [d if d == SYSTEM_DRIVER else _absolute(d) for d in self.drivers]
+        return replace(
+            self,
+            drivers=drivers,
+            workload_path=self.workload_path and _absolute(self.workload_path),
+        )
+
+    @property
+    def round_count(self) -> int:
+        return self.rounds or ROUNDS[self.profile]
+
+    @cached_property
+    def trace(self) -> Trace | None:
+        return read(Path(self.workload_path)) if self.workload_path is not None else None
+
+    @cached_property
+    def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
+        """Each with its settings."""
+        if not self.suites:
+            chosen = [s for s in suites().values() if s.quick or self.profile != "quick"]
+            return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
+        found = []
+        for spec in self.suites:
+            if (suite := suites().get(name_of(spec))) is None:
+                raise unknown("suite", name_of(spec), suites())
+            if (entry := (suite, parse_settings(spec, suite.parsers))) not in found:
+                found.append(entry)
+        return found
+
+    def allocators_for(self, suite: Suite, has_gpu: bool) -> list[str]:
+        usual = suite.quick if self.profile == "quick" and suite.quick else suite.standard
+        if not has_gpu and not suite.least_lanes:
+            usual += WITHOUT_GPU
+        specs = [*(self.allocators or usual), *self.extra_allocators]
+        kept = (spec.strip() for spec in specs if name_of(spec) not in self.left_out)
+        return list(dict.fromkeys(kept))

@@ -1,0 +1,69 @@
+"""A whole run: the planned rounds, the suspects again, asv's record and the verdicts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from allocbench.asv_bridge import run_record
+from allocbench.errors import Exit, Refusal
+from allocbench.runner.measuring import Measurement, RunOptions, measurement
+from allocbench.runner.request import Request
+from allocbench.store.files import RunFile
+from allocbench.store.run import Run
+from allocbench.text.terminal import tell
+from allocbench.text.units import count
+from allocbench.verdict.changes import Rule
+from allocbench.verdict.comparison import CONFIRMING_ROUNDS, Comparison, compare, worst
+
+
+@dataclass
+class Finished:
+    files: list[RunFile]
+    comparisons: list[Comparison]
+    """The first driver against the baseline, if there is one; then the others against the first."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [file.run for file in self.files]
+
+    @property
+    def exit_code(self) -> Exit:
+        if any(run.has_fault for run in self.runs):
+            return Exit.FAILED
+        return worst(comparison.verdict for comparison in self.comparisons).exit_code
+
+
+def run(
+    request: Request, occasion: RunOptions, rule: Rule, baseline: Sequence[Run] = ()
+) -> Finished:
+    with measurement(request, occasion, rule) as underway:
+        _measure_suspects(underway, rule, baseline)
+        for file in underway.files:  # before the run is closed, so that `--resume` covers it
+            try:
+                run_record.record(occasion.results, file.path, file.run)
+            except Refusal as error:
+                tell(f"The run is stored, but asv's graphs will lack it: {error}")
+    return Finished(underway.files, _comparisons(underway.files, rule, baseline))
+
+
+def _comparisons(files: list[RunFile], rule: Rule, baseline: Sequence[Run]) -> list[Comparison]:
+    first, *others = (file.run for file in files)
+    against_baseline = [compare(baseline, [first], rule)] if baseline else []
+    return against_baseline + [compare([first], [other], rule) for other in others]
+
+
+def _measure_suspects(underway: Measurement, rule: Rule, baseline: Sequence[Run]) -> None:
+    first = underway.files[0].run
+    if first.suspects is not None:
+        rows = set(first.suspects)
+    else:
+        comparisons = _comparisons(underway.files, rule, baseline)
+        rows = {row for each in comparisons if not each.void for row in each.suspect_rows(first)}
+        if baseline:  # its runs measured each case after the others in the same process
+            rows = underway.schedule.with_their_jobs(rows)
+    if rows:
+        for file in underway.files:
+            file.name_suspects(sorted(rows))
+        tell(f"Measuring {count(len(rows), 'suspect row')} for {CONFIRMING_ROUNDS} more rounds.")
+        underway.take(range(first.facts.rounds, first.facts.rounds + CONFIRMING_ROUNDS), rows)

@@ -1,0 +1,66 @@
+"""Opens stored runs, and tells the user of whatever had to be left out."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import allocbench
+from allocbench.errors import Refusal
+from allocbench.store.files import Unreadable
+from allocbench.store.history import History, StoredRun
+from allocbench.store.run import Run
+from allocbench.text.terminal import tell
+
+T = TypeVar("T")
+_PACKAGE = Path(allocbench.__file__).parent
+EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
+"""Where a wheel has the recorded runs, and where a checkout has."""
+
+
+def open_history(results: Path) -> History:
+    history = History(results)
+    for problem in history.problems:
+        tell(f"Skipped: {problem}")
+    return history
+
+
+def skipping_damage(history: History, read: Callable[[], T]) -> T:
+    """A file can be damaged under a sound summary, which shows only when it is read. `read` is
+    then called again, on the history without that file."""
+    while True:
+        try:
+            return read()
+        except Unreadable as error:
+            if not history.discard(error):
+                raise
+            tell(f"Skipped: {error}")
+
+
+def load(entry: StoredRun) -> Run:
+    run = entry.load()
+    for warning in run.warnings:
+        tell(warning)
+    return run
+
+
+def summaries(entries: Iterable[StoredRun]) -> Iterator[Run]:
+    """One at a time. Another host may prune a run after it was listed."""
+    for entry in entries:
+        try:
+            yield entry.load_summary()
+        except Unreadable as error:
+            tell(f"Skipped: {error}")
+
+
+@contextmanager
+def example_results() -> Iterator[Path]:
+    """A results folder with only the recorded runs that ship with the package."""
+    hosts = {host.name: host for top in EXAMPLE_FOLDERS for host in top.glob("reference-*/")}
+    if not hosts:
+        raise Refusal("this installation has no recorded runs; make your own with `allocbench run`")
+    with tempfile.TemporaryDirectory(prefix="allocbench-example-") as scratch:
+        for name, host in hosts.items():
+            Path(scratch, name).symlink_to(host)
+        yield Path(scratch)

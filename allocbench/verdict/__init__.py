@@ -1,0 +1,1 @@
+"""Pass, fail or inconclusive: which runs count, what changed, and the text that says so."""

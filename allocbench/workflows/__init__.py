@@ -1,1 +1,0 @@
-"""Whole jobs, each of which joins the parts below it."""

@@ -1,0 +1,373 @@
+import importlib
+import runpy
+import shutil
+import subprocess
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from commands import Cli
+
+from allocators.sizes import MiB
+from allocbench.advice import answer_page, recommendation
+from allocbench.advice.choosing import Candidate, Goal, beats, in_order, is_unresolved, trials
+from allocbench.advice.question import Question
+from allocbench.advice.stored_answer import from_stored
+from allocbench.errors import EXPECTED, Refusal
+from allocbench.frameworks.snippets import snippet
+from allocbench.store.files import RunFile
+from allocbench.store.run import Facts, Metric, Row, Run, Sample, Status, SuiteInfo, Value
+from allocbench.text import document
+from allocbench.traces import write
+from allocbench.traces.pairing import as_calls, from_calls
+
+METRICS = {"swap": Metric("seconds"), "peak_bytes": Metric("bytes")}
+SNIPPETS = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "run_snippets.py"))
+
+
+def trial(name, seconds, peak, **others):
+    return Candidate(name, [seconds * wobble for wobble in (0.99, 1, 1.01)], [peak] * 3, **others)
+
+
+@pytest.mark.parametrize(
+    ("goal", "best"), [("latency", "fast"), ("memory", "small"), ("balanced", "middling")]
+)
+def test_each_goal_has_its_winner(goal, best):
+    field = [trial("small", 100, 100), trial("middling", 1.2, 110), trial("fast", 1, 200)]
+    assert in_order(field, Goal(goal))[0].allocator == best
+
+
+@pytest.mark.parametrize("knows", [False, True])
+def test_an_async_peak_is_in_doubt_unless_the_trace_knows_when_the_gpu_was_idle(tmp_path, knows):
+    trace = from_calls("test", as_calls([(frees, 1, MiB, 0, 0, 0) for frees in (False, True)]))
+    write(replace(trace, idle=trace.sizes > 0 if knows else None), path := tmp_path / "trace")
+    specs = ("async-pool:release=max", "torch:backend=cudaMallocAsync", "torch", "rmm-pool")
+    doubts = list(map(Question((path,)).may_hold_more, specs))
+    assert doubts == [not knows, not knows, False, False]
+
+
+def test_ties_are_settled_by_time_and_then_by_the_first_pass():
+    field = [trial("slow", 9, 100), trial("cold", 1, 101, first_passes=[5])]
+    field.append(trial("primed", 1.02, 101, first_passes=[2]))
+    assert [each.allocator for each in in_order(field, Goal.MEMORY)] == ["primed", "cold", "slow"]
+
+
+def test_noise_in_the_first_pass_does_not_displace_the_plain_setting():
+    field = [trial("plain", 1, 100, first_passes=[1.1]), trial("sized", 1, 100, first_passes=[1])]
+    assert in_order(field, Goal.BALANCED)[0].allocator == "plain"
+
+
+def test_a_fast_swap_does_not_excuse_a_stutter():
+    steady = trial("steady", 2, 100, request_p99s=[1, 1.01, 0.99])
+    jerky = trial("jerky", 1, 100, request_p99s=[3, 3.1, 2.9])
+    assert in_order([jerky, steady], Goal.LATENCY) == [steady, jerky]
+    assert beats(steady, jerky, Goal.LATENCY)
+    assert beats(jerky, steady, Goal.MEMORY)
+
+
+def test_the_default_stands_unless_it_is_surely_beaten():
+    default = trial("default", 1, 100)
+    assert beats(trial("faster", 0.8, 100), default, Goal.LATENCY)
+    assert beats(trial("smaller", 1, 90), default, Goal.LATENCY)
+    assert not beats(trial("barely", 0.97, 99), default, Goal.LATENCY)
+    noisy = Candidate("noisy", [0.3, 0.8, 1.5], [100] * 3)
+    assert not beats(noisy, default, Goal.LATENCY)
+    assert is_unresolved(noisy, default, Goal.LATENCY)
+    assert not beats(trial("faster but larger", 0.5, 120), default, Goal.MEMORY)
+
+
+def row(allocator, seconds, peak, path="native", **params):
+    figures = {"swap": Value(seconds), "peak_bytes": Value(peak * MiB)}
+    notes = {"call_path": path, "calls": 1000}
+    samples = [Sample(0, metrics=figures, notes=notes, round=number) for number in range(3)]
+    return Row("hot_swap", allocator, {"service": "light", **params}, "hash", samples=samples)
+
+
+def test_only_the_rounds_asked_for_count_and_native_calls_pay_for_python():
+    rows = [row("cupy-pool", 1e-3, 1, "python"), row("async-pool", 0.6e-3, 1)]
+    python, native = trials(rows, "swap", range(1, 3))
+    assert (python.times, native.times) == ([1e-3] * 2, pytest.approx([1.1e-3] * 2))
+    rows[0].samples[0].status = Status.WRONG_DATA
+    assert [each.times for each in trials(rows, "swap", range(1, 3))] == [[0.6e-3] * 2]
+
+
+def best(question, rows):
+    return in_order(question.trials(rows, "swap"), question.goal)[0].allocator
+
+
+def test_cupy_pays_for_its_wrapper_round_other_allocators():
+    rows = [row("cupy-pool", 1e-3, 1, "python"), row("rmm-arena", 0.3e-3, 1)]
+    question = Question(goal=Goal.LATENCY, framework="cupy")
+    assert [t.seconds for t in question.trials(rows, "swap")] == pytest.approx([1e-3, 3.8e-3])
+    assert best(question, rows) == "cupy-pool"
+    assert best(Question(goal=Goal.LATENCY), rows) == "rmm-arena"
+
+
+def test_a_replay_cannot_vouch_for_a_threshold_under_the_peak(tmp_path):
+    specs = ["async-pool", "async-pool:release=44MiB", "async-pool:release=64MiB"]
+    rows = [row(spec, seconds, 64) for seconds, spec in enumerate(specs, 1)]
+    assert best(Question((trace_in(tmp_path),)), rows) == "async-pool:release=64MiB"
+    assert best(Question(), rows) == "async-pool"
+
+
+def store(results, rows, name="ab", day=2):
+    started = f"2026-01-0{day}T03:04:05+00:00"
+    facts = Facts(name * 20, "gpu7", started, "standard", 8, "H100", "580.1", None, False, "g")
+    suites = {each.suite: SuiteInfo("?", METRICS, ("swap",), ()) for each in rows}
+    plan = [Row(each.suite, each.allocator, each.params, each.workload_hash) for each in rows]
+    file = RunFile.create(results, Run(facts, {}, {}, {}, suites, plan))
+    for number in range(3):
+        samples = [each.samples[number] for each in rows]
+        for index, sample in enumerate(samples):
+            sample.row = index
+        file.add_samples(number, samples, 1)
+    file.finish()
+    return results
+
+
+@pytest.fixture
+def stored(cli):
+    rows = [row("cuda-malloc", 0.08, 100), row("async-pool:release=max", 0.01, 104)]
+    rows += [row("rmm-pool", 0.005, 160), row("torch", 0.004, 100)]
+    rows += [row("managed", 0.001, 1), row("zero-copy", 0.001, 1)]
+    return store(cli.results, rows)
+
+
+def test_stored_runs_answer_for_each_framework(stored):
+    cpp = from_stored(Question(framework="cuda"), stored)
+    assert cpp.choice.allocator == "async-pool:release=max"
+    assert (cpp.gain.time.value, cpp.gain.memory.value) == pytest.approx((8, 100 / 104))
+    assert [each.allocator for each in cpp.options if not each.efficient] == []
+    assert {each.allocator: each.status for each in cpp.ruled_out} == {
+        **dict.fromkeys(["cuda-malloc", "rmm-pool"], "outranked"),
+        **dict.fromkeys(["torch", "managed", "zero-copy"], "not-deployable"),
+        **dict.fromkeys(["async-pool", "rmm-binning", "slab"], "not-tried"),
+    }
+    assert "```cpp\n#include" in document.markdown(recommendation.document(cpp))
+
+    torch = from_stored(Question(framework="torch"), stored)
+    assert (torch.choice.allocator, torch.default_is_as_good) == ("torch", True)
+
+
+def test_nobody_is_told_to_leave_a_default_that_was_not_measured(stored):
+    answer = from_stored(Question(framework="cupy"), stored)
+    assert (answer.default_was_measured, answer.gain) == (False, None)
+    assert recommendation.document(answer)[0].text.startswith("No verdict: cupy-pool was not")
+
+
+def test_a_run_that_compares_the_default_is_preferred_to_a_later_one(stored):
+    store(stored, [row("cuda-malloc", 1, 1), row("rmm-pool", 1, 1)], "cd", day=3)
+    store(stored, [row("cuda-malloc", 1, 1), row("host-caching", 1, 1)], "ef", day=4)
+    runs = [from_stored(Question(framework=f), stored).source.run[:2] for f in ("torch", "cuda")]
+    assert runs == ["ab", "cd"]
+
+
+def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
+    rows = [row("cuda-malloc", 1, 100), row("rmm-arena:size=100MiB", 0.001, 100)]
+    store(cli.results, [*rows, row("async-pool:release=max", 0.01, 100)])
+    answer = from_stored(Question((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
+    assert answer.choice.allocator == "async-pool:release=max"
+    assert "The limit was not checked." in answer.notes
+    assert answer.memory_limit_bytes is None
+
+
+def test_a_stored_load_of_the_users_own_model_is_known_as_theirs(cli):
+    model = cli.model([100, 4096])
+    cli.measure(*cli.driver(), "-shot_load", "--workload", model, "-acuda-malloc", "-aasync-pool")
+    assert from_stored(Question((model,)), cli.results).workload == model.name
+
+
+def test_a_limit_is_set_against_the_default_models_peaks_and_no_others(stored):
+    def answer(limit):
+        return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored)
+
+    assert "The limit was not checked." in answer(50 * MiB).notes  # hot_swap has models of its own
+    loads = [row("rmm-pool", 0.005, 2300), row("async-pool:release=max", 0.01, 2100)]
+    store(stored, [replace(each, suite="hot_load", params={}) for each in loads], "cd", day=1)
+    assert (answer(None).workload, answer(None).suite) == (
+        "the suite's default workload",
+        "hot_swap",
+    )
+    assert answer(None).choice.allocator == "rmm-pool"
+    within = answer(2200 * MiB)
+    assert (within.workload, within.choice.allocator) == ("the default model", loads[1].allocator)
+    with pytest.raises(Refusal, match="held more than 2 GiB in run cdcdcdcd, which had no limit"):
+        answer(2048 * MiB)
+
+
+def test_what_the_suite_says_of_its_figures_is_passed_on(cli):
+    rows = [row("cuda-malloc", 1, 1), row("async-pool", 0.1, 1), row("rmm-pool", 9, 9)]
+    for each in rows:
+        each.samples[0].notes["remark"] = "overloaded"
+    notes = from_stored(Question(), store(cli.results, rows)).notes
+    assert "With cuda-malloc and async-pool: overloaded." in notes
+
+
+def test_a_trace_of_more_devices_than_gpus_is_judged_by_its_busiest(tmp_path):
+    calls = [(False, 1, 3, 0, 0, 0), (False, 1, 5, 1, 0, 0), (True, 1, 3, 0, 0, 0)]
+    calls += [(False, 2, 7, 1, 0, 0), (True, 1, 5, 1, 0, 0)]
+    write(from_calls("test", as_calls(calls)), path := tmp_path / "two.trace")
+    question = Question((path,))
+    assert question.within(2) is question
+    alone = question.within(1)
+    assert alone.workload.live_bytes(1).tolist() == [5, 12, 7]
+    assert alone.workload.peaks == {1: 12}
+    assert "busiest alone, device 1" in alone.warnings[0]
+
+
+@pytest.mark.no_driver
+def test_with_no_runs_of_ones_own_the_recorded_ones_answer(cli):
+    answer = cli.json("recommend", "--framework", "torch")
+    assert answer["source"]["host"].startswith("reference-")
+    untried = [each["allocator"] for each in answer["ruled_out"] if each["status"] == "not-tried"]
+    assert "torch:roundup=4" in untried
+
+
+def test_an_outlier_does_not_flatten_the_answers_chart(cli):
+    rows = [row("cuda-malloc", 1, 100), row("async-pool", 0.1, 80), row("rmm-arena", 1, 70 * 1024)]
+    assert "↑ 70 GiB" in answer_page.page(from_stored(Question(), store(cli.results, rows)))
+
+
+@pytest.mark.no_driver
+def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
+    text = cli("recommend", cli.model([100]), "--framework", "torch").stdout
+    assert "from run abababab of 2026-01-02 on gpu7 (H100, driver 580.1)" in text
+    assert "No stored run has measured model.safetensors" in text
+    assert "The default, torch, is as good as any in that run" in text
+    assert "holds no run" in cli.refusal("recommend", "--results", "elsewhere")
+
+
+def test_the_answer_can_be_a_page(cli, stored):
+    cli("recommend", "--framework", "cuda", "--html", "answer.html")
+    page = (cli.folder / "answer.html").read_text()
+    assert "<h1>Use async-pool:release=max</h1>" in page
+    assert "<svg" in page
+    assert "#include &lt;" in page
+    (cli.folder / "mine.html").write_text("my own page")
+    assert "mine.html" in cli.refusal("recommend", "--html", "mine.html")
+
+
+def trace_in(folder):
+    calls = [(False, 1, 20 * MiB), (False, 2, 20 * MiB), (True, 1, 20 * MiB)]
+    write(from_calls("test", as_calls([(*call, 0, 0, 0) for call in calls])), folder / "a.trace")
+    return folder / "a.trace"
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    """`cuMemFree` is made so slow that a pool must win."""
+    cli = Cli(tmp_path_factory.mktemp("search"))
+    driver = cli.driver(devices=1, memory=256 * MiB, slow="cuMemFree:50000")
+    options = ["--framework=cuda", "--goal=latency", "--memory-limit=100MiB", "--rounds=4"]
+    return cli, cli.json("recommend", trace_in(cli.folder), *options, *driver)
+
+
+def test_the_winner_is_measured_afresh_against_the_default(search):
+    cli, answer = search
+    assert answer["choice"]["allocator"].startswith("async-pool")
+    assert (answer["default"], answer["default_is_as_good"]) == ("cuda-malloc", False)
+    assert answer["gain"]["time"]["low"] <= answer["gain"]["time"]["value"]
+    processes = {option["allocator"]: option["processes"] for option in answer["options"]}
+    assert processes.pop(answer["choice"]["allocator"]) == processes.pop("cuda-malloc") == 4
+    assert set(processes.values()) == {3}
+    assert "cudaMallocAsync" in answer["snippets"][0]["code"]
+    assert not cli.results.exists()
+
+
+def test_the_smallest_limit_is_the_first_that_holds_the_pool(search):
+    _, answer = search
+    assert 0 <= answer["smallest_limit_bytes"] - answer["choice"]["peak_bytes"] <= 4 * MiB
+    statuses = {each["allocator"]: each["status"] for each in answer["ruled_out"]}
+    assert [statuses[name] for name in ("rmm-pool", "torch", "managed")] == [
+        "skipped",
+        "not-deployable",
+        "not-tried",
+    ]
+
+
+def test_models_take_turns_within_the_limit(cli):
+    models = [cli.model([MiB] * count, f"{count}.safetensors") for count in (1, 3)]
+    options = ["--memory-limit=8MiB", "--rate=5000", "--kernel-us=20", "--rounds=2"]
+    driver = cli.driver(devices=1, memory=64 * MiB)
+    text = cli("recommend", *models, "--framework=cuda", "--goal=memory", *options, *driver).stdout
+    assert "For 1.safetensors + 3.safetensors under hot_swap" in text
+    assert "peak 4 MiB" in text
+    assert "The smallest memory limit that still works is 4 MiB." in text
+    assert "async-pool:release=max" in text.partition("Ruled out")[2]  # it grows by 32 MiB
+
+
+def test_bad_questions_are_refused(cli):
+    trace, model = trace_in(cli.folder), cli.model([100])
+    for arguments, cause in [
+        (["--goal=latancy"], "did you mean 'latency'"),
+        ([trace, *cli.driver(memory=16 * MiB)], "--scale 0."),
+    ]:
+        assert cause in cli.refusal("recommend", *arguments)
+    for question, cause in [
+        (Question((trace, model)), "one recorded trace"),
+        (Question((model,), scale=0.5), "--scale"),
+        (Question(framework="pytorch"), "did you mean 'torch'"),
+        (Question((trace,), memory_limit_bytes=MiB), "41,943,040 bytes"),
+        (Question(rate=5000), "fill a second"),
+    ]:
+        with pytest.raises(EXPECTED, match=cause):
+            question.check()
+
+
+def test_a_busy_gpu_is_refused(cli):
+    (pids := cli.folder / "pids").write_text("4242")
+    line = cli.refusal("recommend", cli.model([8]), *cli.driver(), STANDIN_BUSY_FILE=str(pids))
+    assert "pid 4242" in line
+
+
+def test_the_smallest_limit_is_never_rounded_down(stored):
+    answer = replace(from_stored(Question(), stored), smallest_limit_bytes=6190 * MiB)
+    assert "still works is 6190 MiB." in document.markdown(recommendation.document(answer))
+
+
+def test_snippets_carry_the_settings():
+    assert snippet("torch", "torch:expandable=true,max_split=128MiB").code == (
+        "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True,max_split_size_mb:128\n"
+    )
+    pool = "PoolMemoryResource(rmm.mr.CudaMemoryResource(), 6 * 2**20, 1 * 2**30)"
+    assert pool in snippet("cupy", "rmm-pool:initial=6MiB,max=1GiB").code
+    assert snippet("cuda", "async-pool:opportunistic=false") is None
+    assert snippet("torch", "cupy-pool") is None
+    assert "never grows" in snippet("torch", "rmm-arena:size=1GiB").caveats[0]
+    assert snippet("cupy", "async-pool:prime=1GiB").code.endswith("deviceSynchronize()\n")
+    for allocator, each in SNIPPETS["kinds"]():
+        if each.language == "python":
+            compile(each.code, allocator, "exec")
+
+
+@pytest.mark.parametrize(("predicted", "missed"), [(102, False), (104, True)])
+def test_the_loop_is_closed_within_3_percent(tmp_path, monkeypatch, capsys, predicted, missed):
+    """On a program that reserves 100 bytes if it was given the configuration."""
+    monkeypatch.syspath_prepend(Path(SNIPPETS["__file__"]).parent)
+    loop = importlib.import_module("close_the_loop")
+    (program := tmp_path / "service.py").write_text(
+        "import os, torch\n"
+        "given = os.environ['PYTORCH_CUDA_ALLOC_CONF'] == 'expandable_segments:True'\n"
+        "blocking = 'CUDA_LAUNCH_BLOCKING' in os.environ\n"
+        "torch.cuda.max_memory_reserved = lambda: 100 * given - blocking"
+    )
+    choice = {"allocator": "torch:expandable=true", "peak_bytes": predicted}
+    printed = asdict(snippet("torch", choice["allocator"]))
+    answer = {"choice": choice, "options": [choice], "snippets": [printed]}
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "fakes"))
+    monkeypatch.setattr(loop, "program", lambda framework: program)
+    monkeypatch.setattr(loop, "recommend", lambda *arguments: answer)
+    assert loop.example("torch", tmp_path / "torch.trace") is not missed
+    assert ("reserved 99" in capsys.readouterr().out) is missed
+
+
+@pytest.mark.skipif(not (shutil.which("nvcc") and find_spec("librmm")), reason="needs nvcc and RMM")
+def test_the_cpp_compiles(tmp_path):
+    """As one program, because RMM's headers take seconds."""
+    codes = [SNIPPETS["cpp_with_use"](s) for _, s in SNIPPETS["kinds"]() if s.language == "cpp"]
+    includes = [line for code in codes for line in code.splitlines() if line.startswith("#include")]
+    parts = [f"namespace n{index} {{\n{code}}}" for index, code in enumerate(codes)]
+    (source := tmp_path / "all.cpp").write_text("\n".join([*includes, *parts, "int main() {}"]))
+    subprocess.run(SNIPPETS["nvcc"](source), check=True)
+    subprocess.run([tmp_path / "all"], check=True)

@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+
+from allocators.sizes import KiB, MiB
+from allocbench.store.history import History
+from allocbench.traces import Trace, write
+from allocbench.traces.pairing import PACED_CALL, as_calls, from_calls
+from allocbench.traces.reshaping import in_turn, models_of, peak_on, scaled, shipped_trace
+from allocbench.workloads import backlog
+
+GROWING = [(False, 1, 4), (True, 1, 4), (False, 2, 6), (False, 3, 2), (True, 2, 6)]
+"""8 MiB are live at most, and a cache that keeps the first block holds 12."""
+
+
+def trace_file(cli, calls):
+    """From rows of: frees, address, bytes, device, stream, thread."""
+    write(from_calls("test", as_calls(calls)), path := cli.folder / "calls.trace")
+    return ["--workload", path]
+
+
+@pytest.fixture
+def growing(cli):
+    return trace_file(cli, [(frees, at, mib * MiB, 0, 0, 0) for frees, at, mib in GROWING])
+
+
+def figures(row):
+    return {name: metric["value"] for name, metric in row["metrics"].items()}
+
+
+def test_the_shipped_trace_is_the_recorded_training_run():
+    trace = shipped_trace()
+    assert (len(trace.events), trace.peak_bytes) == (12_710, 6_419_855_304)
+    assert (trace.reserved_bytes, trace.default_streams) == (6_878_658_560, (0,))
+
+
+def test_scaling_keeps_every_block():
+    assert scaled(Trace.of_model("test", [1, 10, 1001]), 0.1).sizes.tolist() == [1, 1, 101]
+
+
+def test_several_models_are_one_workload():
+    shapes = [[1, 2, 3], [7], [4, 4]]
+    together = in_turn([Trace.of_model("test", sizes) for sizes in shapes])
+    assert [sizes.tolist() for sizes in models_of(together)] == shapes
+    assert together.peak_bytes == 8
+
+
+def test_devices_that_share_a_lane_add_up():
+    calls = [(False, 1, 10 * (device + 1), device, 0, 0) for device in range(3)]
+    trace = from_calls("test", as_calls(calls))
+    assert [peak_on(trace, lanes) for lanes in (1, 2, 3)] == [60, 40, 30]
+
+
+def test_held_bytes_are_set_against_requested(cli, any_driver, growing):
+    specs = ["-acuda-malloc", "-ahost-caching", "-azero-copy", "-aslab"]
+    plain, cache, host, slab = cli.measure("-sreplay", *specs, *growing, *any_driver)
+    assert [figures(row)["peak_bytes"] for row in (plain, cache)] == [8 * MiB, 12 * MiB]
+    assert figures(cache)["peak_over_requested"] == 1.5
+    assert figures(cache)["growth_bytes"] == 0
+    assert {"allocator_time", "call_p99", "first_pass", "startup"} < figures(cache).keys()
+    assert (host["status"], slab["status"]) == ("ok", "skipped")
+    _, requested, held = History(cli.results).find(None).load().rows[1].curves["bytes"]
+    assert np.round(np.divide(requested, MiB)).tolist() == [0, 4, 0, 6, 8, 2, 2, 2]
+    assert np.round(np.divide(held, MiB)).tolist() == [0, 4, 4, 10, 12, 12, 12, 12]
+
+
+@pytest.mark.parametrize(("idle", "mib"), [(True, 32), (False, 64)])
+def test_a_free_is_done_only_where_the_program_found_the_gpu_idle(cli, idle, mib):
+    calls = [(False, 32, True), (True, 32, False), (False, 16, True), (True, 16, False)]
+    rows = [(frees, 1, n * MiB, 0, 0, 0, flag) for frees, n, flag in [*calls, (False, 32, idle)]]
+    write(from_calls("test", np.array(rows, PACED_CALL)), path := cli.folder / "paced.trace")
+    (row,) = cli.measure("-sreplay", "-aasync-pool:release=max", "--workload", path, *cli.driver())
+    assert figures(row)["peak_bytes"] == mib * MiB
+
+
+@pytest.mark.parametrize("idle_points", [1, 200, 2000, 10**6])
+def test_an_allocator_that_waits_for_the_gpu_is_held_up_for_a_bounded_time(idle_points):
+    """The last stretch has half of the calls."""
+    holds = backlog.longest_holds(2 * np.arange(idle_points), 4 * idle_points) / 1e9
+    assert holds.sum() <= backlog.MOST_SECONDS
+    assert holds[-1] == 0.05
+    assert holds[0] == pytest.approx(min(0.05, 10 / idle_points), rel=1e-3)
+
+
+def test_the_default_stream_is_played_as_that(cli):
+    """The harness needs one stream of its own, and can't make a second."""
+    driver = cli.driver(fail="cuStreamCreate:2@2")
+    for handle, status in (0, "ok"), (7, "out-of-memory"):
+        calls = [(False, 1, KiB, 0, 9, 0), (False, 2, KiB, 0, handle, 0)]
+        (row,) = cli.measure("-sreplay", "-apinned", *trace_file(cli, calls), *driver)
+        assert row["status"] == status
+
+
+def test_two_devices_on_one_gpu_keep_their_default_streams_apart(cli, caches):
+    calls = [(frees, 1, 2 * MiB, device, 0, 0) for device in (0, 1) for frees in (False, True)]
+    options = ["-a", caches["sound"], *trace_file(cli, calls), *cli.driver(devices=1)]
+    for row in cli.measure("-sreplay", "-sreplay:limit_bytes=8MiB", *options):
+        assert (figures(row)["peak_bytes"], figures(row)["growth_bytes"]) == (4 * MiB, 0)
+
+
+def test_a_limit_makes_a_cache_flush_or_names_the_event(cli, growing):
+    suites = ["-sreplay:limit_bytes=8MiB", "-sreplay:limit_bytes=6MiB"]
+    specs = ["-ahost-caching", "-avmm:chunk=2MiB"]  # one native, and one called through Python
+    results = cli.measure(*suites, *specs, *growing, *cli.driver(memory=64 * MiB))
+    assert [figures(row)["peak_bytes"] for row in results[:2]] == [8 * MiB] * 2
+    assert {(row["status"], row["reason"]) for row in results[2:]} == {
+        (
+            "out-of-memory",
+            "out of memory at event 4 of 5 in pass 1: "
+            "allocating 2,097,152 bytes on device 0, with 6 MiB live",
+        )
+    }
+
+
+def test_memory_that_runs_out_on_a_repeat_names_the_pass(cli, caches):
+    leaky = caches["sound"].replace("free=keep", "free=overlapping_keep")
+    workload = trace_file(cli, [(frees, 1, 2 * MiB, 0, 0, 0) for frees in (False, True)])
+    options = ["-a", leaky, *workload, *cli.driver(memory=64 * MiB)]
+    (row,) = cli.measure("-sreplay:limit_bytes=4MiB", *options)
+    assert "event 1 of 2 in pass 3" in row["reason"]
+
+
+def test_devices_streams_and_threads_are_kept(cli):
+    calls = [(False, 1, 2 * MiB, 0, 0, 0), (False, 1, 4 * MiB, 1, 0, 0), (False, 2, KiB, 0, 1, 1)]
+    calls += [(True, 1, 2 * MiB, 0, 1, 1), (True, 1, 4 * MiB, 1, 0, 1)]
+    options = ["-sreplay:limit_bytes=4MiB", "-acuda-malloc", *trace_file(cli, calls)]
+    (row,) = cli.measure(*options, *cli.driver(memory=64 * MiB))
+    assert figures(row)["peak_bytes"] == 8 * MiB
+    (row,) = cli.measure(*options, "--devices", "0", *cli.driver(memory=64 * MiB))
+    assert "event 2 of 5" in row["reason"]
+
+
+def test_overlapping_blocks_end_as_wrong_data(cli, caches):
+    workload = trace_file(cli, [(False, address, KiB, 0, 0, 0) for address in (1, 2)])
+    options = ["-a", caches["overlapping"], *workload, *cli.driver()]
+    assert cli.measure("-sreplay", *options, expect=1)[0]["status"] == "wrong-data"
+
+
+def test_a_trace_that_is_too_large_is_refused_with_a_scale_that_fits(cli):
+    workload = trace_file(cli, [(False, 1, 100 * MiB, 0, 0, 0)])
+    options = ["-acuda-malloc", *workload, *cli.driver(memory=16 * MiB)]
+    line = cli.refusal("run", "-sreplay", *options)
+    assert "needs 100 MiB" in line
+    assert not cli.results.exists()
+    (row,) = cli.measure("-s", line.split("-s ")[1].split(",")[0], *options)
+    assert row["status"] == "ok"
+    assert "at most 1" in cli.refusal("run", "-sreplay:scale=nan", *options)
+
+
+@pytest.mark.no_driver
+def test_with_no_gpu_the_default_trace_runs_only_scaled(cli):
+    whole, small = cli.measure("-sreplay", "-sreplay:scale=0.0001", "-apageable")
+    assert "-s replay:scale=0.016" in whole["reason"]
+    assert small["status"] == "ok"
+
+
+@pytest.mark.gpu
+def test_pytorch_reserves_what_the_recorded_run_did(cli):
+    (row,) = cli.measure("-sreplay", "-atorch")
+    if row["status"] == "skipped":
+        pytest.skip(row["reason"])
+    assert figures(row)["peak_bytes"] == pytest.approx(shipped_trace().reserved_bytes, rel=0.01)
