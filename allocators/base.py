@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import StrEnum
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from allocators.errors import OutOfMemory, Unsupported
+from allocators.errors import require as require
 from allocators.settings import UNLIMITED, Parser
 
 if TYPE_CHECKING:
@@ -87,15 +86,6 @@ class ExternalStream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
-
-
-def require(module: str) -> ModuleType:
-    """Imports a library that may not be installed."""
-    try:
-        return importlib.import_module(module)
-    except (ImportError, OSError) as error:
-        cause = " ".join(str(error).split())
-        raise Unsupported(f"{module} can't be imported: {cause}") from error
 
 
 class Allocator:

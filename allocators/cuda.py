@@ -10,8 +10,7 @@ from types import ModuleType
 from typing import Any
 from uuid import UUID
 
-from allocators.base import require
-from allocators.errors import CudaError, OutOfMemory, TooManyPeers, Unsupported
+from allocators.errors import CudaError, OutOfMemory, TooManyPeers, Unsupported, require
 
 ABI = 12000
 """Native code calls each function as CUDA 12.0 declared it, which later drivers keep."""

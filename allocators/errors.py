@@ -1,5 +1,8 @@
 """What can go wrong."""
 
+import importlib
+from types import ModuleType
+
 
 class OutOfMemory(MemoryError):
     """The request was valid, and there is no room for it."""
@@ -23,3 +26,12 @@ class CudaError(RuntimeError):
 
 class SpecError(ValueError):
     """A name or a setting that doesn't exist, or a value that it can't take."""
+
+
+def require(module: str) -> ModuleType:
+    """Imports a library, and raises Unsupported if it is not installed."""
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise Unsupported(f"{module} can't be imported: {cause}") from error

@@ -4,19 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from allocators import Allocator, Spec, Unsupported
+from allocators import Allocator, Spec, Traits, Unsupported
 from allocators.sizes import round_up
 from allocbench.measure import loop
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import PAGE_BYTES, Lane
 from allocbench.measure.meter import Meter
-from allocbench.measure.suite import Setup
+from allocbench.traces import Trace
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a suite is asked to do, as far as it is known before any process starts."""
+
+    allocator: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    workload: Trace | None = None
+    """The user's file, if there is one and the suite takes it."""
+    devices: tuple[int, ...] = (0,)
+    """One for each lane. Empty where there is no GPU."""
+    links: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    """The kind of link from one lane to another."""
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.parse(self.allocator)
+
+    @property
+    def traits(self) -> Traits:
+        return self.spec.traits
 
 
 class Bench:

@@ -9,17 +9,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from allocators import Memory, Spec, Traits
+from allocators import Memory
 from allocators.settings import Parser
 from allocbench.errors import Refusal
+from allocbench.measure.bench import Bench
+from allocbench.measure.bench import Setup as Setup
+from allocbench.measure.timing import Figures
 from allocbench.store.run import Metric, Params, Role, SuiteInfo
-from allocbench.traces import Trace
-
-if TYPE_CHECKING:
-    from allocbench.measure.bench import Bench
-    from allocbench.measure.timing import Figures
 
 MAIN_STRATEGIES = (
     "cuda-malloc",
@@ -52,28 +50,6 @@ class Case:
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a suite is asked to do, as far as it is known before any process starts."""
-
-    allocator: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    workload: Trace | None = None
-    """The user's file, if there is one and the suite takes it."""
-    devices: tuple[int, ...] = (0,)
-    """One for each lane. Empty where there is no GPU."""
-    links: Mapping[tuple[int, int], str] = field(default_factory=dict)
-    """The kind of link from one lane to another."""
-
-    @property
-    def spec(self) -> Spec:
-        return Spec.parse(self.allocator)
-
-    @property
-    def traits(self) -> Traits:
-        return self.spec.traits
 
 
 class Footprint(NamedTuple):
