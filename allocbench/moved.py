@@ -21,7 +21,7 @@ MODULES = {
     "analysis.differences": "verdict.differences",
     "analysis.findings": "verdict.findings",
     "analysis.outcomes": "verdict.outcomes",
-    "analysis.ranking": "results.ranking",
+    "analysis.ranking": "results.ranking results.call_paths",
     "analysis.shifts": "verdict.shifts",
     "analysis.statistics": "results.statistics",
     "analysis.verdict": "verdict.comparison",

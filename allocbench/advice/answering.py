@@ -19,7 +19,9 @@ from allocbench.advice.recommendation import (
 )
 from allocbench.advice.searching import time_metric
 from allocbench.errors import Refusal
-from allocbench.results.ranking import BASELINE, PYTHON_SECONDS_PER_CALL
+from allocbench.results import call_paths
+from allocbench.results.call_paths import PYTHON_SECONDS_PER_CALL
+from allocbench.results.ranking import BASELINE
 from allocbench.results.statistics import ratio_interval
 from allocbench.store.run import Row, Run, Status
 from allocbench.text import units
@@ -74,7 +76,7 @@ def answer_from(
         notes.append("No other allocator that can be deployed has figures.")
     elif was_measured:
         notes.append(f"There is no gain to state: the default, {default_name}, is ruled out.")
-    if choosing.mixes_call_paths(row for row in run.rows if question.snippets(row.allocator)):
+    if call_paths.are_mixed(row for row in run.rows if question.snippets(row.allocator)):
         notes.append(
             f"Allocators that were called from C are charged {PYTHON_SECONDS_PER_CALL * 1e9:.0f} "
             "ns a call, as the others were called through Python."

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import geometric_mean
 
-from allocbench.results.ranking import PYTHON_SECONDS_PER_CALL, TIE_MARGIN, usual_reference
+from allocbench.results import call_paths
+from allocbench.results.ranking import TIE_MARGIN, usual_reference
 from allocbench.results.statistics import Estimate, ratio_interval
 from allocbench.store.run import Row, Status
 
@@ -60,26 +61,20 @@ class Candidate:
         return [goal.cost(*pair) for pair in zip(self.times, self.peaks, strict=True)]
 
 
-def mixes_call_paths(rows: Iterable[Row]) -> bool:
-    return len({row.notes.get("call_path") for row in rows if row.status is Status.OK}) > 1
-
-
 def trials(rows: Sequence[Row], metric: str, rounds: range | None = None) -> list[Candidate]:
     """Of the rows that have never failed, from those rounds or from all.
 
     Beside an allocator that was called through Python, one that was called natively is charged what
     Python adds to a call, so that it can't win by how it was measured.
     """
-    reference, charged, found = usual_reference(rows), mixes_call_paths(rows), []
+    reference, found = usual_reference(rows), []
     for row in rows:
         samples = [each for each in row.samples if rounds is None or each.round in rounds]
         values = replace(row, samples=samples).values() if row.status is Status.OK else {}
         if not values.keys() >= {metric, "peak_bytes"}:
             continue
         figures = {name: [each.at(reference) for each in values[name]] for name in values}
-        is_native = charged and row.notes.get("call_path") == "native"
-        calls = row.notes.get("calls", 0)
-        charge = is_native * calls * PYTHON_SECONDS_PER_CALL
+        calls, charge = row.notes.get("calls", 0), call_paths.allowance(row, rows)
         times = [seconds + charge for seconds in figures[metric]]
         peaks = [max(1, nbytes) for nbytes in figures["peak_bytes"]]
         first_passes, request_p99s = figures.get("first_pass", []), figures.get("request_p99", [])

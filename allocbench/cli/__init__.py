@@ -23,6 +23,7 @@ from allocbench.cli import (
     streams,
 )
 from allocbench.errors import EXPECTED, Exit
+from allocbench.text import messages
 
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]  # Typer has no public name for it
 
@@ -70,13 +71,12 @@ def _common_options(
 def main() -> None:
     gc.set_threshold(1_000_000)  # reading a history makes many objects, and no cycles
     streams.guard()
+    messages.show()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))
     except (*EXPECTED, _UsageError) as error:
-        from allocbench.text.terminal import tell
-
-        tell(f"allocbench: {getattr(error, 'format_message', error.__str__)()}")
+        messages.LOG.error(f"allocbench: {getattr(error, 'format_message', error.__str__)()}")
     except Exception:
         traceback.print_exc()
     finally:

@@ -55,7 +55,7 @@ class Fleet:
     ) -> None:
         """Whatever stops the night, the textfile doesn't go on showing the one before."""
         if textfile:
-            saving.rehearse_write(textfile)
+            saving.check_writable(textfile, file=True)
         nodes = host_lists  # as good a label as there is, until Slurm has expanded them
         try:
             slurm.check_installed()

@@ -22,7 +22,7 @@ from allocbench.store.history import StoredRun
 from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.store.opening import open_history
 from allocbench.store.run import Run
-from allocbench.store.saving import rehearse_write, write_whole
+from allocbench.store.saving import check_writable, write_whole
 from allocbench.text.document import Document, Heading, markdown
 from allocbench.text.terminal import tell
 from allocbench.verdict import documents
@@ -51,7 +51,7 @@ def nightly(
 
     try:
         if textfile:
-            rehearse_write(textfile)
+            check_writable(textfile, file=True)
         night, document = _conclude(*_measure(request, occasion, rule))
         for write in _writes(night := stamped(night), document, occasion.results, textfile):
             write()

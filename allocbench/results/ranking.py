@@ -8,12 +8,12 @@ from enum import StrEnum
 from statistics import geometric_mean, median
 
 from allocators import Memory
+from allocbench.results import call_paths
 from allocbench.results.statistics import ratio_interval
 from allocbench.store.run import Row, Run, Status, case_label
 
 BASELINE = "cuda-malloc"
 TIE_MARGIN = 0.05
-PYTHON_SECONDS_PER_CALL = 500e-9
 _FLOOR = 1e-12  # so that a figure of zero has a logarithm
 
 
@@ -94,11 +94,9 @@ def rank(rows: list[Row], metric: str, reference: float) -> list[Standing]:
 
 
 def _gap(leader: Row, leading: list[float], row: Row, scores: list[float]) -> Gap:
-    paths = (leader.notes.get("call_path"), row.notes.get("call_path"))
-    if paths == ("native", "python") or paths == ("python", "native"):
-        allowance = row.notes.get("calls", 0) * PYTHON_SECONDS_PER_CALL
-        if geometric_mean(scores) - geometric_mean(leading) < allowance:
-            return Gap.TIE
+    allowance = max(call_paths.allowance(each, [leader, row]) for each in (leader, row))
+    if allowance and geometric_mean(scores) - geometric_mean(leading) < allowance:
+        return Gap.TIE
     ratio = ratio_interval(scores, leading)
     if ratio.high < 1 + TIE_MARGIN:
         return Gap.TIE

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from allocators import Memory
-from allocbench.results import labels
+from allocbench.results import call_paths, labels
 from allocbench.results.ranking import BASELINE, Ranking, Standing, rankings
 from allocbench.results.statistics import Estimate, median_interval
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
@@ -57,7 +57,7 @@ def on_host(row: Row) -> bool:
 
 
 def call_marks(row: Row) -> list[str]:
-    return ["via Python"] if row.notes.get("call_path") == "python" else []
+    return ["via Python"] if call_paths.is_python(row) else []
 
 
 def common_params(run: Run, suite: str) -> Params:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from allocbench.runner.schedule import Step
+from allocbench.text import messages
 from allocbench.text.plain import printable
 from allocbench.text.terminal import console, tell
 
@@ -28,18 +29,17 @@ def progress() -> Iterator[Callable[[Step], None]]:
         TextColumn("{task.description}", markup=False),
     )
     # It is redrawn between samples only, so that no thread of ours runs beside one.
-    bar = Progress(
-        *columns, console=screen, transient=True, auto_refresh=False, disable=not screen.is_terminal
-    )
+    hidden = not (screen.is_terminal and messages.are_shown())
+    bar = Progress(*columns, console=screen, transient=True, auto_refresh=False, disable=hidden)
     task = bar.add_task("starting", total=None)
 
     def watch(step: Step) -> None:
         text = printable(f"{_time_left(step)}; round {step.round + 1}: {step.what}")
         bar.update(task, description=text, completed=step.done, total=step.total, refresh=True)
-        if bar.disable and step.done % _LOG_EVERY == 1:
+        if hidden and step.done % _LOG_EVERY == 1:
             tell(f"sample {step.done + 1} of {step.total}, {text}")
 
-    if bar.disable:
+    if hidden:
         yield watch
     else:
         with bar:

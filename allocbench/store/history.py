@@ -10,13 +10,7 @@ from pathlib import Path
 
 from allocators.settings import unknown
 from allocbench.errors import Refusal
-from allocbench.store.files import (
-    RUN_SUFFIX,
-    SUMMARY_SUFFIX,
-    Unreadable,
-    read_facts,
-    read_run,
-)
+from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, Unreadable, read_facts, read_run
 from allocbench.store.levels import summarise
 from allocbench.store.run import Facts, Run
 
@@ -62,17 +56,17 @@ class StoredRun:
 
 
 class History:
-    """Entries are oldest first. Files that can't be read are left out, and named in `problems`."""
+    """Entries are oldest first. Files that can't be read are left out, and kept in `unreadable`."""
 
     def __init__(self, results: Path) -> None:
         self.results = results
-        self.problems: list[str] = []
+        self.unreadable: list[Unreadable] = []
         self._copies: list[StoredRun] = []
         for file in self._files():
             try:
                 self._copies.append(StoredRun.of(file))
             except Unreadable as error:
-                self.problems.append(str(error))
+                self.unreadable.append(error)
         self.entries = self._best_copies()
 
     def discard(self, error: Unreadable) -> bool:
@@ -81,7 +75,7 @@ class History:
         if len(copies) == len(self._copies):
             return False
         self._copies = copies
-        self.problems.append(str(error))
+        self.unreadable.append(error)
         self.entries = self._best_copies()
         return True
 
@@ -108,7 +102,12 @@ class History:
 
     def _note(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
-            self.problems.append(f"can't read {error.filename}: {error.strerror}")
+            message = f"can't read {error.filename}: {error.strerror}"
+            self.unreadable.append(Unreadable(message, error.filename))
+
+    @property
+    def problems(self) -> list[str]:
+        return [str(error) for error in self.unreadable]
 
     @property
     def hosts(self) -> list[str]:
@@ -134,9 +133,9 @@ class History:
             raise Refusal(f"{len(matches)} run ids start with {name!r}; give more of it")
         if matches:
             return matches[0]
-        for problem in self.problems:
-            if f"-{name[:8]}{RUN_SUFFIX}" in problem:
-                raise Unreadable(problem)
+        for error in self.unreadable:
+            if str(error.path).endswith(f"-{name[:8]}{RUN_SUFFIX}"):
+                raise error
         ids = [entry.facts.id[:8] for entry in reversed(self.entries)]
         raise Refusal(str(unknown("run", name, self.hosts + ids)))
 

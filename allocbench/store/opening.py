@@ -11,7 +11,7 @@ from allocbench.errors import Refusal
 from allocbench.store.files import Unreadable
 from allocbench.store.history import History, StoredRun
 from allocbench.store.run import Run
-from allocbench.text.terminal import tell
+from allocbench.text.messages import LOG
 
 T = TypeVar("T")
 _PACKAGE = Path(allocbench.__file__).parent
@@ -22,7 +22,7 @@ EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
 def open_history(results: Path) -> History:
     history = History(results)
     for problem in history.problems:
-        tell(f"Skipped: {problem}")
+        LOG.warning(f"Skipped: {problem}")
     return history
 
 
@@ -35,13 +35,13 @@ def skipping_damage(history: History, read: Callable[[], T]) -> T:
         except Unreadable as error:
             if not history.discard(error):
                 raise
-            tell(f"Skipped: {error}")
+            LOG.warning(f"Skipped: {error}")
 
 
 def load(entry: StoredRun) -> Run:
     run = entry.load()
     for warning in run.warnings:
-        tell(warning)
+        LOG.warning(warning)
     return run
 
 
@@ -51,7 +51,7 @@ def summaries(entries: Iterable[StoredRun]) -> Iterator[Run]:
         try:
             yield entry.load_summary()
         except Unreadable as error:
-            tell(f"Skipped: {error}")
+            LOG.warning(f"Skipped: {error}")
 
 
 @contextmanager

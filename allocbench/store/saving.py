@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,19 +18,33 @@ def writing(path: Path) -> Iterator[None]:
         raise Refusal(f"can't write {path}: {error.strerror or error}") from error
 
 
-def check_writable(results: Path) -> None:
-    """Creates nothing, so that a command which is refused later leaves no trace."""
-    nearest = next(path for path in (results, *results.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        why = "permission denied" if nearest.is_dir() else f"{nearest} is not a folder"
-        raise Refusal(f"can't write to {results}: {why}")
+def _check_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():  # a device would be replaced, not written to
+        what = "a folder" if path.is_dir() else "not a regular file"
+        raise Refusal(f"can't write {path}: it is {what}")
+
+
+def check_writable(path: Path, *, file: bool = False) -> None:
+    """Refuses now a folder that files couldn't be written in later, or such a `file`.
+
+    It changes nothing, so a command that is refused afterwards leaves no trace.
+    """
+    folder = path.absolute().parent if file else path
+    with writing(path):
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        if not nearest.is_dir():
+            raise Refusal(f"can't write {path}: {nearest} is not a folder")
+        if file:
+            _check_regular(path)
+        name = f".{path.name if file else ''}."  # as long as the one that `write_whole` takes
+        with tempfile.NamedTemporaryFile(prefix=name, suffix=".part", dir=nearest) as scratch:
+            scratch.write(b"\n")
 
 
 def write_whole(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, whenever this is stopped."""
     with writing(path):
-        if path.exists() and not path.is_file():  # a device would be replaced, not written to
-            raise Refusal(f"can't write {path}: it is not a regular file")
+        _check_regular(path)
         partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")  # hosts share pids
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -40,13 +55,3 @@ def write_whole(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def rehearse_write(path: Path) -> None:
-    """Raises now if `write_whole` would later. The file ends up with what it had."""
-    with writing(path):
-        if path.is_file():
-            write_whole(path, path.read_bytes())
-        else:
-            write_whole(path, b"\n")
-            path.unlink()

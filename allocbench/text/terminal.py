@@ -7,7 +7,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from allocbench.text import widths
+from allocbench.text import messages, widths
 from allocbench.text.plain import printable
 
 _PIPED_WIDTH = 200
@@ -19,13 +19,12 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def say(text: object = "", style: str = "", stderr: bool = False) -> None:
-    console(stderr).print(Text(printable(text), style), soft_wrap=True)
+def say(text: object = "", style: str = "") -> None:
+    console().print(Text(printable(text), style), soft_wrap=True)
 
 
 def tell(message: object) -> None:
-    """A message, as opposed to a result."""
-    say(message, stderr=True)
+    messages.LOG.info(str(message))
 
 
 def print_table(headings: list[str], lines: list[list[str]], right: tuple[int, ...]) -> None:

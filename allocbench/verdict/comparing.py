@@ -102,7 +102,7 @@ def _members(history: History, pattern: str) -> list[str]:
 
 
 def _excuse(history: History, host: str, reason: str) -> str:
-    if damaged := [problem for problem in history.problems if f"/{host}/" in problem]:
+    if damaged := [str(e) for e in history.unreadable if e.path and e.path.parent.name == host]:
         return Unaccounted(f"{reason}; {damaged[-1]}")
     if (night := Night.load(history.results, host)) and night.outcome == NOT_RUN:
         return Unaccounted(f"{reason}, and its latest night could not run: {night.summary}")
