@@ -45,7 +45,7 @@ MODULES = {
     "measure.nvml": "host.nvml",
     "measure.parent": "host.fork_server",
     "measure.plan": "runner.plan",
-    "measure.playback": "workloads.playback",
+    "measure.playback": "workloads.playback workloads.playback_calls",
     "measure.probes": "host.probes",
     "measure.program": "measure.sequence",
     "measure.request": "runner.request",

@@ -186,16 +186,16 @@ class OpSequence:
         try:
             yield
         except loop.Failed as failure:
-            index, code = offset + failure.args[0], failure.args[1]
-            kind, target, _, size, _ = self.ops[index].item()
-            if kind > Kind.FREE:
-                raise cuda.error_for(code, self._names[target]) from None
-            calls = int((self.ops["kind"][:index] <= Kind.FREE).sum())
-            doing = (
-                f"{'freeing' if kind == Kind.FREE else 'allocating'} {size} bytes (call {calls})"
-            )
-            native = next(b.native for b in self._blocks.values() if b.native.address == target)
-            raise native.error(code, doing) from None
+            raise self._error_at(offset + failure.args[0], failure.args[1]) from None
+
+    def _error_at(self, index: int, code: int) -> Exception:
+        kind, target, _, size, _ = self.ops[index].item()
+        if kind > Kind.FREE:
+            return cuda.error_for(code, self._names[target])
+        calls = int((self.ops["kind"][:index] <= Kind.FREE).sum())
+        doing = f"{'freeing' if kind == Kind.FREE else 'allocating'} {size} bytes (call {calls})"
+        native = next(b.native for b in self._blocks.values() if b.native.address == target)
+        return native.error(code, doing)
 
     def _enter(self, lane: Lane) -> None:
         if lane.gpu and lane.gpu.context != self._context:

@@ -26,7 +26,7 @@ from allocbench.measure.suite import Case, Setup, suites
 from allocbench.measure.timing import Figures, repeats, warm_exponent
 from allocbench.store.run import Sample, Status, Value
 from allocbench.traces import Trace
-from allocbench.workloads.playback import closed_events
+from allocbench.workloads.playback_calls import closed_events
 
 _EMPTY_CALLS = 20_000
 _RESIDENT_BYTES = 4 * KiB  # churn keeps such a block live
