@@ -104,8 +104,8 @@ MODULES = {
     "traces.unpickler": "traces.formats.unpickler",
     "workflows": "",
     "workflows.answering": "advice.answering",
-    "workflows.asv_reader": "asv_bridge.reader",
-    "workflows.asv_record": "asv_bridge.run_record",
+    "workflows.asv_reader": "",
+    "workflows.asv_record": "asv_bridge.run_record asv_bridge.plugin",
     "workflows.asv_site": "asv_bridge.publishing",
     "workflows.comparing": "verdict.comparing",
     "workflows.doctor": "runner.doctor",
@@ -128,7 +128,7 @@ MODULES = {
     "workflows.stored": "store.opening",
     "workflows.stored_answer": "advice.stored_answer",
     "workflows.supervision": "launch.supervision",
-    "workflows.tracking": "runner.tracking",
+    "workflows.tracking": "runner.tracking asv_bridge.catalogue",
     "workflows.upkeep": "nightly.upkeep",
 }
 """For each old module, those that now hold its names. It may also still exist, with the rest."""

@@ -5,18 +5,30 @@ from __future__ import annotations
 import os
 import tempfile
 from contextlib import suppress
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
 from asv.commands.compare import Compare
-from asv.environment import ExistingEnvironment, get_environments
-from asv.repo import NoSuchNameError, Repo, get_repo
+from asv.environment import ExistingEnvironment
+from asv.repo import NoSuchNameError, Repo
 
+from allocbench.asv_bridge.catalogue import all_benchmarks
+from allocbench.asv_bridge.run_record import ENVIRONMENT_NAME, timestamp_ms
 from allocbench.errors import Refusal
 from allocbench.store.history import History
+
+CONFIGURATION = {
+    "version": 1,
+    "project": "allocbench",
+    "dvcs": "allocbench",
+    "environment_type": "allocbench",
+    "plugins": [f".{__name__}"],  # without the dot, asv silently loads nothing
+    "launch_method": "forkserver",
+    "branches": ["runs"],
+}
+"""What any asv.conf.json needs besides its folders. A test holds the checkout's to this."""
 
 SCRATCH_VARIABLE = "ALLOCBENCH_SCRATCH"
 """Where a bare `asv run` keeps a measurement for the several benchmarks that report it."""
@@ -35,7 +47,7 @@ def setup() -> None:
 
 
 def _compare(conf: Any, args: Any) -> Any:
-    """Two runs of one host need no --machine."""
+    """Takes --machine from the two runs, if they are of one host."""
     history = History(Path(conf.repo))
     with suppress(Refusal):
         hosts = {history.find(name).facts.host for name in (args.revision1, args.revision2)}
@@ -45,21 +57,17 @@ def _compare(conf: Any, args: Any) -> Any:
 
 
 def _load_benchmarks(conf: Any, regex: Any = None) -> Any:
-    """Git leaves out the list of benchmarks, which any host may write, so a clone makes its own."""
+    """Falls back on the catalogue. Git leaves out the stored list, which any host may write."""
     if os.path.exists(Benchmarks.get_benchmark_file_path(conf.results_dir)):
         return _stock_load(conf, regex)
-    environments = list(get_environments(conf, None))
-    found = Benchmarks.discover(conf, get_repo(conf), environments, [], regex)
-    with suppress(OSError):  # the results may be somebody else's
-        found.save()
-    return found
+    return Benchmarks(conf, all_benchmarks().values(), regex)
 
 
 class ThisPython(ExistingEnvironment):
     """The interpreter that runs asv. Its path or version in the name would split each series."""
 
     tool_name = "allocbench"
-    name = "allocbench"
+    name = ENVIRONMENT_NAME
     python = "3"
 
     def __init__(self, conf: Any, python: str, requirements: Any, variables: Any) -> None:
@@ -100,7 +108,7 @@ class Runs(Repo):
         return f"{facts.host}@{facts.driver_label}" if facts else None
 
     def get_date(self, hash: str) -> int:
-        return round(datetime.fromisoformat(self._facts[hash].started).timestamp() * 1000)
+        return timestamp_ms(self._facts[hash])
 
     def get_date_from_name(self, name: str) -> int:
         return self.get_date(str(self.get_hash_from_name(name)))

@@ -1,108 +1,95 @@
-"""Has asv record a finished run, from any folder and without touching the user's own asv set-up."""
+"""Writes a run's figures in the format of asv's results."""
 
 from __future__ import annotations
 
-import importlib
 import json
-import os
-import re
-import site
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from allocbench.errors import Refusal
-from allocbench.measure.suite import suites
-from allocbench.runner.tracking import RUN_VARIABLE, benchmark_name, known_case
-from allocbench.store.run import Run, Status
-from allocbench.store.saving import write_whole, writing
+from asv_runner.statistics import compute_stats
 
-CONFIGURATION: dict[str, Any] = {
-    "version": 1,
-    "project": "allocbench",
-    "dvcs": "allocbench",
-    "environment_type": "allocbench",
-    "plugins": [".allocbench.asv_bridge.plugin"],
-    "launch_method": "forkserver",
-    "branches": ["runs"],
-}
-"""What the checkout's asv.conf.json has too, apart from its folders."""
+from allocbench.asv_bridge.catalogue import Benchmark, all_benchmarks, known_case
+from allocbench.store.run import Facts, Run, Status
+from allocbench.store.saving import write_whole
 
-_READER = ".allocbench.asv_bridge.reader"
-_SOME_FAILED = 2
+ENVIRONMENT_NAME = "allocbench"
+
+Cell = dict[str, Any]
+"""One result, by asv's column. A result of None is a failure, and NaN is a skip."""
+Cells = dict[tuple[str, str], dict[tuple[str, str], Cell]]
+"""By suite and metric, and then by allocator and case."""
+
+_STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")
+_COLUMNS = ("result", *(f"stats_{name}" for name in _STATISTICS), "samples")
 
 
-def call_asv(
-    results: Path,
-    output: Path,
-    arguments: list[str],
-    machine: dict[str, str] | None = None,
-    plugins: Sequence[str] = (),
-    **variables: str,
-) -> None:
-    """Runs asv on the runs in `results`, with its own files in `output`."""
-    with tempfile.TemporaryDirectory(prefix="allocbench-asv-") as home:
-        folders = {
-            "repo": str(results.resolve()),
-            "results_dir": str(output.resolve()),
-            "benchmark_dir": importlib.import_module("allocbench.benchmarks").__path__[0],
-            "env_dir": f"{home}/env",
-        }
-        configuration = CONFIGURATION | folders | {"plugins": [*CONFIGURATION["plugins"], *plugins]}
-        Path(home, "asv.conf.json").write_text(json.dumps(configuration))
-        machines: dict[str, Any] = {machine["machine"]: machine} if machine else {}
-        Path(home, ".asv-machine.json").write_text(json.dumps(machines | {"version": 1}))
-        done = subprocess.run(
-            [sys.executable, "-Pm", "asv", *arguments],
-            cwd=home,
-            env=os.environ | {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-    if done.returncode not in (0, _SOME_FAILED):
-        last_words = done.stdout.strip().rpartition("\n")[2].strip("· ")
-        raise Refusal(f"asv {arguments[0]} failed: {last_words}")
+def timestamp_ms(facts: Facts) -> int:
+    return round(datetime.fromisoformat(facts.started).timestamp() * 1000)
 
 
 def record(results: Path, path: Path, run: Run) -> bool:
-    """False if the run has nothing for asv: only the user's own specs, settings or workloads."""
-    if not (selection := _selection(run)):
-        return False
-    # A change in any field starts a new series, which is right for these and for nothing else.
-    machine = {
-        "machine": run.facts.host,
-        "gpu": run.facts.gpu or "none",
-        "devices": ",".join(map(str, run.environment["devices"])) or "none",
-    }
-    arguments = ["run", f"--machine={run.facts.host}", f"--set-commit-hash={run.facts.id}"]
-    arguments += ["--record-samples", *(f"--bench={pattern}" for pattern in selection)]
-    # asv writes in place, and a file that it left half written would stop `asv publish`.
-    with writing(results), tempfile.TemporaryDirectory(prefix="allocbench-asv-") as scratch:
-        variables = {RUN_VARIABLE: str(path.resolve())}
-        call_asv(results, Path(scratch), arguments, machine, [_READER], **variables)
-        made = list(Path(scratch, run.facts.host).glob("*.json"))
-        if not any(file.name.startswith(run.facts.id[:8]) for file in made):
-            raise Refusal("asv wrote no result")
-        write_whole(results / "benchmarks.json", Path(scratch, "benchmarks.json").read_bytes())
-        for file in sorted(made, key=lambda file: file.name != "machine.json"):
-            write_whole(path.with_name(file.name), file.read_bytes())
-    return True
-
-
-def _selection(run: Run) -> list[str]:
-    """A pattern for each benchmark, so that asv asks for no value that isn't there."""
-    chosen: dict[str, list[str]] = {}
+    """Writes asv's files beside a run. Returns False if the catalogue has none of its rows."""
+    benchmarks = all_benchmarks()
+    cells: Cells = {}
     for row in run.rows:
         if row.status is not Status.SKIPPED and (case := known_case(row)):
-            suite = suites()[row.suite]
-            for metric in row.values() or suite.metrics:
-                if hasattr(suite, f"track_{metric}"):
-                    name = benchmark_name(suite, metric)
-                    chosen.setdefault(name, []).append(re.escape(f"({row.allocator!r}, {case!r})"))
-    return [f"^{re.escape(name)}(?:{'|'.join(values)})$" for name, values in chosen.items()]
+            values = row.values()
+            for metric in values or run.suites[row.suite].metrics:
+                if (row.suite, metric) in benchmarks:
+                    cell = _cell([each.value for each in values.get(metric, ())])
+                    cells.setdefault((row.suite, metric), {})[row.allocator, case] = cell
+    if cells:
+        # A change in any field starts a new series, which is right for these and for nothing else.
+        devices = ",".join(map(str, run.environment["devices"])) or "none"
+        write_benchmarks(results, benchmarks)
+        write_result(path.parent, run.facts, {"devices": devices, "python": "3"}, benchmarks, cells)
+    return bool(cells)
+
+
+def _cell(samples: list[float]) -> Cell:
+    if not samples:
+        return {"result": None}
+    median, statistics = compute_stats(samples, 1)
+    return {"result": median, "samples": samples} | {f"stats_{k}": v for k, v in statistics.items()}
+
+
+def write_benchmarks(results: Path, benchmarks: Mapping[tuple[str, str], Benchmark]) -> None:
+    _write(results / "benchmarks.json", 2, {each["name"]: each for each in benchmarks.values()})
+
+
+def write_result(
+    folder: Path,
+    facts: Facts,
+    series: dict[str, str],
+    benchmarks: Mapping[tuple[str, str], Benchmark],
+    cells: Cells,
+) -> None:
+    """Writes a run into its host's folder. asv draws a line for each host, GPU and `series`."""
+    results = {}
+    for key, found in cells.items():
+        name, params, version = (benchmarks[key][field] for field in ("name", "params", "version"))
+        known = {tuple(map(repr, at)): cell for at, cell in found.items()}
+        grid = [known.get(at, {"result": math.nan}) for at in product(*params)]
+        columns = ([cell.get(column) for cell in grid] for column in _COLUMNS)
+        results[name] = [params, version, *(c if c.count(None) < len(c) else None for c in columns)]
+    machine = {"machine": facts.host, "gpu": facts.gpu or "none"}
+    result = {
+        "commit_hash": facts.id,
+        "date": timestamp_ms(facts),
+        "params": machine | series,
+        "env_name": ENVIRONMENT_NAME,
+        "python": "3",
+        "requirements": {},
+        "result_columns": ["params", "version", *_COLUMNS],
+        "results": results,
+    }
+    _write(folder / "machine.json", 1, machine)
+    _write(folder / f"{facts.id[:8]}-{ENVIRONMENT_NAME}.json", 2, result)
+
+
+def _write(path: Path, version: int, content: dict[str, Any]) -> None:
+    write_whole(path, json.dumps(content | {"version": version}).encode())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from allocbench.asv_bridge.run_record import CONFIGURATION
+from allocbench.asv_bridge.plugin import CONFIGURATION
 from allocbench.store.history import History
 
 ROOT = Path(__file__).parents[2]

@@ -210,7 +210,7 @@ def test_asvs_site_needs_only_the_run_files(tmp_path):
 
 def test_the_page_survives_a_site_that_fails(tmp_path, monkeypatch):
     store(tmp_path / "results", make_run())
-    monkeypatch.setattr(publishing, "call_asv", lambda *arguments: None)
+    monkeypatch.setitem(publishing.plugin.CONFIGURATION, "version", 99)
     with pytest.raises(Refusal, match="is written, but asv's site could not be built"):
         building.build_report(tmp_path / "results", tmp_path)
     assert "could not be built" in Page(tmp_path / "index.html").text
