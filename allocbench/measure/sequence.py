@@ -188,7 +188,7 @@ class OpSequence:
         except loop.Failed as failure:
             raise self._error_at(offset + failure.args[0], failure.args[1]) from None
 
-    def _error_at(self, index: int, code: int) -> Exception:
+    def _error_at(self, index: int, code: int) -> BaseException:
         kind, target, _, size, _ = self.ops[index].item()
         if kind > Kind.FREE:
             return cuda.error_for(code, self._names[target])

@@ -28,7 +28,7 @@ class _Calls(BatchBuilder):
         super().__init__(lane)
         self._describe = describe
 
-    def _error_at(self, index: int, code: int) -> Exception:
+    def _error_at(self, index: int, code: int) -> BaseException:
         error, kinds = super()._error_at(index, code), self.ops["kind"]
         if isinstance(error, OutOfMemory) and kinds[index] == Kind.ALLOCATE:
             return OutOfMemory(self._describe(int((kinds[:index] <= Kind.FREE).sum())))
