@@ -26,7 +26,7 @@ INSPECT = """
 import json, resource, sys
 from pathlib import Path
 from allocbench.traces import read
-from allocbench.traces.describe import describe
+from allocbench.memory.summary import describe
 found = describe(read(Path(sys.argv[1])))
 rss_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 print(json.dumps([found["allocations"], found["peak_bytes"], rss_bytes]))

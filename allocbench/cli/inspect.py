@@ -13,9 +13,10 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Say what a file holds. Needs no GPU."""
+    from allocbench.memory import inspection
+    from allocbench.memory.summary import describe
     from allocbench.text import document
-    from allocbench.traces import inspection, read
-    from allocbench.traces.describe import describe
+    from allocbench.traces import read
 
     found = describe(read(file))
     if json:

@@ -1,7 +1,5 @@
 """Turns what a reader found into a Trace, and says what had to be dropped or repaired."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from allocbench.traces import limits
@@ -14,7 +12,7 @@ def counted(counts: Mapping[str, int]) -> tuple[str, ...]:
 
 
 def tensor_bytes(shape: Iterable[int], bits: int) -> int:
-    """Elements narrower than a byte are packed."""
+    """The size of a tensor. Elements that are narrower than a byte are packed."""
     for length in shape:
         bits = min(bits * length, 16 * limits.TOTAL_BYTES)  # a long shape builds no huge number
     return -(-bits // 8)

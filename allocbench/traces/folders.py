@@ -1,7 +1,5 @@
 """Finds the model in a folder."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection
@@ -11,11 +9,10 @@ from allocbench.traces import refusals
 from allocbench.traces.trace import TraceError
 
 _SHARD = re.compile(r"(.*)-(\d{1,9})-of-(0*\d{1,5})(\..*)")
-_PREFERRED = (".safetensors.index.json", ".safetensors", ".gguf", ".onnx")
 
 
-def model_files(folder: Path) -> list[Path]:
-    """One file that stands for the model, or else all its safetensors files.
+def model_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Finds the one file that stands for the model, or else all its safetensors files.
 
     A published folder often holds one model in several formats, so only the first kind counts.
     """
@@ -23,7 +20,7 @@ def model_files(folder: Path) -> list[Path]:
     if any(re.match(r"model\b.*\.safetensors", name) for name in names):
         # Mistral publishes the same weights again, under its own names for the tensors.
         names = [name for name in names if not name.startswith("consolidated")]
-    for suffix in _PREFERRED:
+    for suffix in suffixes:
         found = [folder / name for name in names if _has(folder / name, suffix)]
         models = sorted({shards(path)[0] for path in found})
         if suffix == ".safetensors" and found and not any(_SHARD.match(p.name) for p in found):
@@ -33,7 +30,7 @@ def model_files(folder: Path) -> list[Path]:
             raise TraceError(f"holds {len(models)} models ({listing}); name the one to read")
         if models:
             return shards(models[0]) if suffix == ".safetensors" else models
-    if inner := _subfolders(folder):
+    if inner := _subfolders(folder, suffixes):
         raise TraceError(f"has models only in subfolders ({_listed(inner)}); name the one to read")
     for name in names:
         if name.endswith(refusals.CHECKPOINT_SUFFIXES):
@@ -41,10 +38,10 @@ def model_files(folder: Path) -> list[Path]:
     raise TraceError("is a folder with no safetensors, GGUF or ONNX model; name the file to read")
 
 
-def left_out(folder: Path, read: Collection[Path]) -> tuple[str, ...]:
+def left_out(folder: Path, read: Collection[Path], suffixes: Collection[str]) -> tuple[str, ...]:
     """A warning of the weights that may belong to the model, but weren't read."""
     files = {path for path in folder.glob("[!.]*.safetensors*") if _has(path, ".safetensors")}
-    inner = set(_subfolders(folder)) - {f"{path.parent.name}/" for path in read}
+    inner = set(_subfolders(folder, suffixes)) - {f"{path.parent.name}/" for path in read}
     if others := sorted({path.name for path in files.difference(read)} | inner):
         return (f"other model files and subfolders, not read: {len(others):,}; {_listed(others)}",)
     return ()
@@ -66,14 +63,21 @@ def shards(path: Path) -> list[Path]:
     return paths if os.path.lexists(paths[-1]) else paths[:-1]
 
 
+def shard_warning(path: Path) -> tuple[str, ...]:
+    """Warns of a file that is one shard of several."""
+    if not (shard := _SHARD.fullmatch(path.name)) or len(shards(path)) == 1:
+        return ()
+    return (f"this is shard {int(shard[2])} of {int(shard[3])}; give its folder to count them all",)
+
+
 def may_lack_last_shard(paths: Collection[Path]) -> bool:
     """Whether the set ends as at `00001-of-00002`, which only some publishers follow with more."""
     last = _SHARD.fullmatch(max(paths).name)
     return bool(last and int(last[2]) < int(last[3]))
 
 
-def _subfolders(folder: Path) -> list[str]:
-    return sorted({f"{p.parent.name}/" for p in folder.glob("[!.]*/[!.]*") if _has(p, *_PREFERRED)})
+def _subfolders(folder: Path, suffixes: Collection[str]) -> list[str]:
+    return sorted({f"{p.parent.name}/" for p in folder.glob("[!.]*/[!.]*") if _has(p, *suffixes)})
 
 
 def _has(path: Path, *suffixes: str) -> bool:

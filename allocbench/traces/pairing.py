@@ -1,7 +1,5 @@
 """Pairs each free with its allocation, by address."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

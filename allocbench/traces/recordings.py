@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from allocators.sizes import format_size
+from allocbench.text.plain import printable
 from allocbench.traces.formats import rmm_log, torch_snapshot
 from allocbench.traces.pairing import CALL, PACED_CALL, from_calls
 from allocbench.traces.source import opened
@@ -24,7 +25,7 @@ def gather(folder: Path, began: time) -> Trace:
     problems = [
         line for path in folder.glob("*.problems") for line in path.read_text("utf-8").splitlines()
     ]
-    problems = sorted({"".join(filter(str.isprintable, line))[:300] for line in problems})
+    problems = sorted({printable(line)[:300] for line in problems})
     found = [(name, trace) for name, trace in _traces(folder, began) if trace.allocations]
     if not found:
         cause = "; ".join(problems) or (

@@ -1,7 +1,5 @@
 """Files that people mistake for ones we read, and what to do about each."""
 
-from __future__ import annotations
-
 import re
 
 from allocbench.traces.source import Source
@@ -13,11 +11,6 @@ CHECKPOINT = (
     "file, or write one with safetensors.torch.save_file"
 )
 _RMM_LOG = "record with rmm.reinitialize(logging=True, log_file_name=...) or `allocbench record`"
-_UNKNOWN = (
-    "is in no format that allocbench reads; give an RMM log, a PyTorch memory snapshot or profiler "
-    "trace, a safetensors, GGUF or ONNX model, or a table under the header name,bytes or "
-    "name,shape,dtype"
-)
 
 _BY_MAGIC = (
     (rb"PK\x03\x04.{26}[^\0]{0,255}?/(data\.pkl|data/|version|byteorder|\.format)", CHECKPOINT),
@@ -56,7 +49,7 @@ def refuse_lookalikes(source: Source) -> None:
 
 
 def refuse_model_settings(source: Source) -> None:
-    """For JSON that holds no events, such as a model's config.json or tokenizer.json."""
+    """Refuses JSON that holds a model's settings, such as its config.json or tokenizer.json."""
     keys = r'"(model_type|architectures?|_class_name|(transformers|peft)_\w+|added_tokens)"\s*:'
     signs = source.path.name.endswith("config.json") or re.search(keys, source.head_text)
     if signs and '"traceEvents"' not in source.head_text:
@@ -66,11 +59,12 @@ def refuse_model_settings(source: Source) -> None:
         )
 
 
-def unrecognised(source: Source) -> TraceError:
-    """For a file that no reader took. A good file may show these signs too."""
+def unrecognised(source: Source, titles: list[str]) -> TraceError:
+    """Explains a file that no reader took. It comes last, since a good file may show its signs."""
     for sign, message in _BY_TEXT:
         if re.search(sign, source.head_text, re.IGNORECASE | re.MULTILINE):
             return TraceError(message)
     if source.path.name.endswith(CHECKPOINT_SUFFIXES):
         return TraceError(CHECKPOINT)
-    return TraceError(_UNKNOWN)
+    others, last = ", ".join(titles[:-1]), titles[-1]
+    return TraceError(f"is in no format that allocbench reads; give {others} or {last}")

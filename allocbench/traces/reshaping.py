@@ -1,6 +1,7 @@
 """The trace that ships with allocbench, and traces that are made from others."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,11 +22,9 @@ def shipped_trace() -> Trace:
 
 
 def scale_factor(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < (factor := float(text)) <= 1:
             return factor
-    except ValueError:
-        pass
     raise ValueError(f"{text!r} is not a number above 0 and at most 1, such as 0.25")
 
 

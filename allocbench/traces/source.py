@@ -1,7 +1,5 @@
 """A user's file, with gzip and text encodings out of the way."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import os
@@ -9,7 +7,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +19,7 @@ from allocbench.traces.trace import TraceError
 
 FETCH_AGAIN = "copy or download it again"
 
+_LFS_POINTER = "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
 _ENCODINGS = (
     (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
     (rb"\xff\xfe|\xfe\xff", "utf-16"),
@@ -47,7 +46,7 @@ class Source:
 
     @property
     def is_safetensors(self) -> bool:
-        """A 64-bit length, then a JSON object. The length may spell another format's magic."""
+        """Whether a 64-bit length and a JSON object come first. It may look like another magic."""
         return self.head[4:9] == b"\0\0\0\0{"
 
     @cached_property
@@ -67,16 +66,20 @@ class Source:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Source]:
-    """Gzip is unzipped to a temporary file, because the formats' libraries map their input."""
+    """Opens a file. Gzip is unzipped to a temporary file, since libraries map their input."""
     if path.exists() and not path.is_file():
         raise TraceError("is not a regular file; save its contents to one")
     source = Source(path, path)
-    if source.is_safetensors or not source.head.startswith(b"\x1f\x8b"):
-        yield _with_content(source)
-        return
-    with tempfile.NamedTemporaryFile(prefix="allocbench-") as unzipped:
-        _unzip(path, unzipped)
-        yield _with_content(Source(path, Path(unzipped.name)))
+    with ExitStack() as stack:
+        if source.head.startswith(b"\x1f\x8b") and not source.is_safetensors:
+            unzipped = stack.enter_context(tempfile.NamedTemporaryFile(prefix="allocbench-"))
+            _unzip(path, unzipped)
+            source = Source(path, Path(unzipped.name))
+        if not source.head:
+            raise TraceError("is empty; check that the program or download that wrote it finished")
+        if source.head_text.startswith("version https://git-lfs"):
+            raise TraceError(_LFS_POINTER)
+        yield source
 
 
 @contextmanager
@@ -89,14 +92,6 @@ def part_of_model(path: Path) -> Iterator[Source]:
             yield source
     except TraceError as error:
         raise TraceError(f"{path.name}: {error}") from error
-
-
-def _with_content(source: Source) -> Source:
-    if not source.head:
-        raise TraceError("is empty; check that the program or download that wrote it finished")
-    if source.head_text.startswith("version https://git-lfs"):
-        raise TraceError("is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")
-    return source
 
 
 def _unzip(path: Path, target: IO[bytes]) -> None:

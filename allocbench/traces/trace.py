@@ -1,11 +1,9 @@
 """The Trace: what a program allocates and frees, in order."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -45,7 +43,7 @@ class Trace:
     """For each block, whether its stream had no work left when it was allocated, if recorded."""
 
     @classmethod
-    def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Trace:
+    def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Self:
         """Allocates each tensor in turn, on one device and stream."""
         nbytes = np.asarray(sizes, dtype=np.int64)
         events = np.zeros(len(nbytes), EVENT)
@@ -84,7 +82,7 @@ class Trace:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for traces that make the same calls."""
+        """A hash that is equal for traces that make the same calls."""
         parts: list[NDArray[Any]] = [self.sizes, self.devices, self.events]
         parts.append(np.array(self.default_streams, np.uint16))
         parts += [] if self.idle is None else [self.idle]

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from trace_samples import DATA
 
+from allocbench.memory.summary import describe
 from allocbench.traces import read
-from allocbench.traces.describe import describe
 
 INPUTS = Path(os.environ.get("INPUTS") or Path(__file__).parents[3] / "shared" / "inputs")
 

@@ -1,7 +1,5 @@
 """GGUF models, whole or split, with their quantised types."""
 
-from __future__ import annotations
-
 import re
 
 from allocbench.traces import folders
@@ -10,10 +8,12 @@ from allocbench.traces.source import FETCH_AGAIN, Source, part_of_model
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "gguf"
+TITLE = "a GGUF model"
+SUFFIXES = (".gguf",)
 
 
 def recognises(source: Source) -> bool:
-    """The magic, then a small version number in either byte order."""
+    """Looks for the magic, and then a small version number in either byte order."""
     return bool(re.match(rb"GGUF.?\0", source.head, re.DOTALL))
 
 

@@ -1,7 +1,5 @@
 """The gguf package's reader, bounded, and without the cost of the tokenizer's arrays."""
 
-from __future__ import annotations
-
 import struct
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ from allocbench.traces.trace import TraceError
 
 
 class HeaderReader(GGUFReader):
-    """The stock reader makes two arrays for each token, and reads on past the end of a file."""
+    """Skips the header's arrays, and stops at the end of the file, unlike the stock reader."""
 
     def __init__(self, path: Path) -> None:
         self._reads = 0

@@ -1,7 +1,5 @@
 """Reads a long JSON array an item at a time, so that memory doesn't grow with the file."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -13,7 +11,7 @@ from allocbench.traces.source import FETCH_AGAIN
 from allocbench.traces.trace import TraceError
 
 _CHUNK_CHARS = MiB
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder(strict=False)  # profilers leave control characters in names
 
 
@@ -44,11 +42,10 @@ class _Stream:
     def peek(self) -> str:
         """The next character that isn't white space; empty at the end of the file."""
         while True:
-            space = _SPACE.match(self.text, self.position)
-            assert space
-            self.position = space.end()
-            if self.position < len(self.text) or not self._read_more():
-                return self.text[self.position : self.position + 1]
+            found = _NOT_SPACE.search(self.text, self.position)
+            self.position = found.start() if found else len(self.text)
+            if found or not self._read_more():
+                return found[0] if found else ""
 
     def expect(self, char: str) -> None:
         if (found := self.peek()) != char:

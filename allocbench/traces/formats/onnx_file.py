@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from allocbench.traces.building import counted, from_tensors, tensor_bytes
-from allocbench.traces.formats.protobuf_wire import without_fields
+from allocbench.traces.formats.protobuf_wire import FieldCutter
 from allocbench.traces.source import FETCH_AGAIN, Source
 from allocbench.traces.trace import Trace, TraceError
 
@@ -17,16 +17,18 @@ if TYPE_CHECKING:
     from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
 
 FORMAT = "onnx"
+TITLE = "an ONNX model"
+SUFFIXES = (".onnx",)
 
 _WEIGHTS = frozenset(
     f"onnx.TensorProto.{kind}_data"
     for kind in ("raw", "float", "double", "int32", "int64", "uint64", "string")
 )
-_NOT_NEEDED = frozenset(f"onnx.GraphProto.{name}" for name in ("input", "output", "value_info"))
+_UNWANTED = _WEIGHTS | {f"onnx.GraphProto.{name}" for name in ("input", "output", "value_info")}
 
 
 def recognises(source: Source) -> bool:
-    """There is no magic. A model starts with its small IR version, then another of its fields."""
+    """Looks for a small IR version and then another field of a model, since ONNX has no magic."""
     return bool(re.match(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42\x72]", source.head))
 
 
@@ -63,7 +65,7 @@ def read(source: Source) -> Trace:
 
 
 def _without_weights(source: Source) -> ModelProto:
-    """`onnx.load` would read the weights that lie in the file, so they are cut out first."""
+    """Parses the model with its weights cut out, which `onnx.load` would read."""
     from google.protobuf.message import DecodeError
     from onnx import ModelProto
 
@@ -72,8 +74,8 @@ def _without_weights(source: Source) -> ModelProto:
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
         try:
-            stripped = without_fields(data, ModelProto.DESCRIPTOR, _WEIGHTS | _NOT_NEEDED)
-            model: ModelProto = ModelProto.FromString(stripped)
+            kept = FieldCutter(data, _UNWANTED).message(0, len(data), ModelProto.DESCRIPTOR)
+            model: ModelProto = ModelProto.FromString(bytes(kept))
         except (DecodeError, EOFError) as error:
             raise TraceError(f"is a truncated or damaged ONNX file; {FETCH_AGAIN}") from error
     return model

@@ -1,7 +1,5 @@
 """Cuts fields out of an encoded protobuf message without reading them."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from mmap import mmap
 from typing import Any
@@ -12,19 +10,15 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def without_fields(data: mmap, descriptor: Any, unwanted: Container[str]) -> bytes:
-    """Drops unknown fields too. Raises EOFError where a field doesn't fit in its message."""
-    return bytes(_Cutter(data, unwanted).message(0, len(data), descriptor, depth=1))
-
-
-class _Cutter:
+class FieldCutter:
     def __init__(self, data: mmap, unwanted: Container[str]) -> None:
         self.data = data
         self.unwanted = unwanted
         self.fields = 0
         self.kept_bytes = 0
 
-    def message(self, position: int, end: int, descriptor: Any, depth: int) -> bytearray:
+    def message(self, position: int, end: int, descriptor: Any, depth: int = 1) -> bytearray:
+        """Drops a message's unwanted and unknown fields. Raises EOFError if it is cut short."""
         limits.check(depth, limits.NESTING, "nested messages")
         kept = bytearray()
         while position < end:

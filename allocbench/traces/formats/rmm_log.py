@@ -1,7 +1,5 @@
 """The CSV log of RMM's logging resource adaptor, alone or among a program's other output."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +16,7 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace
 
 FORMAT = "rmm-log"
+TITLE = "an RMM log"
 
 _COLUMNS = ["thread", "time", "action", "pointer", "size", "stream"]
 _REQUIRED = {"action", "pointer", "size"}
@@ -51,7 +50,7 @@ def read_calls(source: Source) -> tuple[NDArray[np.void], tuple[str, ...]]:
 
 
 def _delimiter(source: Source) -> str:
-    """The commonest round an action, in lines with a pointer: other output says "free" too."""
+    """Finds the commonest mark round an action. Only lines with a pointer count as rows."""
     action = re.compile(r'([,;\t|])[ "]{0,20}(?:allocate|free)[ "]{0,20}\1')
     lines = (line for line in source.head_text.lower().split("\n") if "0x" in line)
     counts = Counter(found[1] for line in lines if (found := action.search(line)))
@@ -59,7 +58,7 @@ def _delimiter(source: Source) -> str:
 
 
 def _plain(text: str, delimiter: str) -> str:
-    """Lower case, with no quotes and with commas between the cells only."""
+    """Returns the text in lower case, with no quotes, and with commas only between cells."""
     text = text.lower().replace("\ufeff", "")
     if delimiter != ",":
         text = text.replace(",", "'").replace(delimiter, ",")

@@ -1,10 +1,9 @@
 """Parses the rows of an RMM log with Arrow, since a loop in Python is too slow for millions."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -92,7 +91,7 @@ class RowParser:
         return lines, is_row
 
     def _thread(self, cell: str) -> int:
-        """Other output, such as a progress bar, may precede the id."""
+        """Numbers the thread in a cell. Other output, such as a progress bar, may precede it."""
         number = re.search(r"\d+(\.\d+)?(e\+\d+)?$", cell[-24:])
         thread = float(number[0]) if number else None
         if thread is None:
@@ -115,7 +114,7 @@ class RowParser:
             self._refuse_if_edited(line, number)
 
     def _refuse_if_edited(self, line: str, number: int) -> None:
-        """A crash or another writer damages the ends of a row. Damage within it is an edit."""
+        """Refuses a row with damage inside it. A crash or another writer harms only its ends."""
         cells = [cell.strip() for cell in line.rstrip(", ").split(",")]
         if len(cells) != len(self._columns):
             return
@@ -128,10 +127,8 @@ class RowParser:
 
 
 def _sizes(cells: pa.Array, numbers: NDArray[np.int64]) -> NDArray[np.integer]:
-    try:
+    with suppress(pa.ArrowInvalid):  # unless a spreadsheet has reformatted them
         return np.asarray(cells.cast(pa.uint64()).cast(pa.int64()))
-    except pa.ArrowInvalid:
-        pass  # a spreadsheet has been here
 
     def size(cell: str) -> int:
         try:

@@ -1,7 +1,5 @@
 """A table of tensors that a person typed or saved: `name,bytes` or `name,shape,dtype`."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re
@@ -18,6 +16,7 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "table"
+TITLE = "a table under the header name,bytes or name,shape,dtype"
 
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 100
@@ -140,7 +139,7 @@ def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
 
 
 def _with_unit_of(titles: list[str], header: _Header) -> _Header:
-    """A title such as "Sizes in MiB" gives the unit of a column that names none."""
+    """Gives a column that names no unit the one from a title such as "Sizes in MiB"."""
     found = re.search(rf"(?:\bin |[(\[])({_MULTIPLE})\b", "".join(titles).lower())
     is_open = header.cells[header.size_column].lower() == "size" and "unit" not in header.columns
     return replace(header, unit=found[1]) if found and is_open else header
@@ -153,7 +152,7 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """A no-break or thin space within a number only ever groups its digits."""
+    """Tidies the cells' spaces. A no-break or thin one within a number groups its digits."""
     unseen = r"\ufeff|(?<=\d)[\xa0\u2009\u202f](?=\d{3}(?!\d))"
     return [
         " ".join((cell if cell.isascii() else re.sub(unseen, "", cell)).split()) for cell in cells

@@ -1,7 +1,5 @@
 """Sizes, shapes and element types as people type them. Each raises ValueError with the cause."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from decimal import Decimal
@@ -24,7 +22,7 @@ _ONE_LENGTH = re.compile(r"[1-9]\d{0,2}(,0\d\d|(?=.* 0)( \d{3})+)")
 
 
 def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
-    """`unit` is the column's. `decimal_comma` says that the file may come from such a locale."""
+    """Reads a size, by default in its column's `unit`. The file may use a `decimal_comma`."""
     plain = unicodedata.normalize("NFKC", text).lower()
     match = re.fullmatch(
         r"\+?([\d.,'’_ ]{0,40}\d(?:e\+?\d{1,2})?)\.? ?([kmgt]i?b|b|bytes?|)", plain
@@ -66,7 +64,7 @@ def bits(dtype: str) -> int:
 
 
 def _lengths(text: str, listed: bool) -> list[str]:
-    """`listed` says that the text is all that a pair of brackets holds, as in (768,768)."""
+    """Splits text into lengths. It is `listed` if it fills a pair of brackets: (768,768)."""
     lengths = re.split(" ?, ?| ", text)
     if _ONE_LENGTH.fullmatch(text):
         return ["".join(lengths)]

@@ -1,7 +1,5 @@
 """The `[memory]` events in a Chrome trace from PyTorch's profiler."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -16,6 +14,7 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "torch-profiler"
+TITLE = "a PyTorch profiler trace"
 
 _GPU_TYPES = (1, 6)  # CUDA and ROCm
 _NO_ADDRESS = (1 << 64) - 1
@@ -35,14 +34,15 @@ class _Event(NamedTuple):
 
 
 def recognises(source: Source) -> bool:
-    """Any JSON, so that JSON of another kind is told what it lacks."""
+    """Takes any JSON, so that JSON of another kind is told what it lacks."""
     return bool(re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]])', source.head_text))
 
 
 def read(source: Source) -> Trace:
     dropped: Counter[str] = Counter()
     events = sorted(_gpu_events(source, dropped), key=attrgetter("time"))
-    before = _live_before(events)
+    first = {event.device: event for event in reversed(events)}
+    before = {d: 0 if e.total is None else max(e.total - e.change, 0) for d, e in first.items()}
     earlier = _never_freed(events, before)
     calls = [(e.change < 0, e.address, abs(e.change), e.device, 0, e.thread) for e in events]
     dropped["bytes live before recording and never freed, taken as one block a device"] = sum(
@@ -113,12 +113,6 @@ def _number(args: Any, key: str) -> int:
     if type(value) is not int:
         raise TraceError(f"has a memory event with no whole number for {key!r}; record it again")
     return value
-
-
-def _live_before(events: list[_Event]) -> dict[int, int]:
-    """The bytes on each device before its first event."""
-    first = {event.device: event for event in reversed(events)}
-    return {d: 0 if e.total is None else max(e.total - e.change, 0) for d, e in first.items()}
 
 
 def _never_freed(events: list[_Event], before: dict[int, int]) -> list[Call]:

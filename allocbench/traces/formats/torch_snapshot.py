@@ -1,7 +1,5 @@
 """PyTorch's memory snapshots: the allocator's segments at the end, and a history up to then."""
 
-from __future__ import annotations
-
 import json
 import re
 import subprocess
@@ -19,6 +17,7 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "torch-snapshot"
+TITLE = "a PyTorch memory snapshot"
 
 _REMEDY = "give a file written by torch.cuda.memory._dump_snapshot()"
 _NO_HISTORY = (

@@ -1,7 +1,5 @@
 """allocbench's own trace file: gzip round a magic line, a line of JSON and its columns."""
 
-from __future__ import annotations
-
 import gzip
 import json
 from pathlib import Path
@@ -15,6 +13,7 @@ from allocbench.traces.source import Source
 from allocbench.traces.trace import EVENT, Trace, TraceError
 
 FORMAT = "allocbench-trace"
+TITLE = "a trace from `allocbench record`"
 VERSION = 2
 """Adds the column `idle`. A trace without it is still written as version 1."""
 
@@ -24,7 +23,7 @@ _EVENT_COLUMNS = ("block", "stream", "thread", "frees")
 
 
 def write(trace: Trace, path: Path | str) -> None:
-    """The same trace always gives the same bytes."""
+    """Saves a trace to a file. The same trace always gives the same bytes."""
     header = {
         "version": 1 if trace.idle is None else VERSION,
         "blocks": len(trace.sizes),
@@ -99,7 +98,7 @@ def _all_below(numbers: object, end: int) -> bool:
 
 
 def _validate(trace: Trace) -> None:
-    """Native code replays a trace, and relies on all that the Trace type promises."""
+    """Checks all that the Trace type promises, since the native replay relies on it."""
     blocks, frees, count = trace.events["block"], trace.events["frees"], len(trace.sizes)
     _require((trace.sizes > 0).all(), "a block has no bytes")
     limits.check(trace.sizes.sum(dtype=np.float64), limits.TOTAL_BYTES, "bytes in all")

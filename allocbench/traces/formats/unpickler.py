@@ -8,8 +8,6 @@ Arguments: the file, bytes of memory, seconds of CPU time, then the dictionary k
 It prints JSON, or exits with a message that says why not.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import pickle
@@ -35,14 +33,16 @@ class _NoGlobals(pickle.Unpickler):
         )
 
 
-class _Pruner:
-    """Copies the wanted keys. Shared references multiply in a copy, so it has a budget."""
+def _as_json(path: str, keys: frozenset[str]) -> str:
+    with open(path, "rb") as file:
+        whole = _NoGlobals(file).load()
+        if file.read(1 << 16).strip():
+            raise _Refused("has more data after the end of its pickle")
+    budget = max(os.path.getsize(path), 1 << 20)
 
-    def __init__(self, keys: list[str], budget: int) -> None:
-        self.keys = frozenset(keys)
-        self.budget = budget
-
-    def copy(self, value: Any, depth: int = 0) -> Any:
+    def copy(value: Any, depth: int) -> Any:
+        """Copies the wanted keys. Shared references multiply in a copy, so it has a budget."""
+        nonlocal budget
         kind = type(value)
         if kind is int:
             return value if value.bit_length() <= 64 else None
@@ -50,22 +50,13 @@ class _Pruner:
             return value[:_STRING_CHARS]
         if kind not in (dict, list, tuple) or depth > _DEPTH:
             return None
-        self.budget -= len(value)
-        if self.budget < 0:
+        if (budget := budget - len(value)) < 0:
             raise _Refused("is a pickle whose shared references expand past the limit")
         if kind is dict:
-            return {k: self.copy(v, depth + 1) for k, v in value.items() if k in self.keys}
-        return [self.copy(item, depth + 1) for item in value]
+            return {k: copy(v, depth + 1) for k, v in value.items() if k in keys}
+        return [copy(item, depth + 1) for item in value]
 
-
-def _as_json(path: str, keys: list[str]) -> str:
-    size = os.path.getsize(path)
-    with open(path, "rb") as file:
-        value = _NoGlobals(file).load()
-        if file.read(1 << 16).strip():
-            raise _Refused("has more data after the end of its pickle")
-    value = _Pruner(keys, budget=max(size, 1 << 20)).copy(value)
-    return json.dumps(value, separators=(",", ":"))
+    return json.dumps(copy(whole, 0), separators=(",", ":"))
 
 
 def main(path: str, memory_bytes: str, cpu_seconds: str, *keys: str) -> None:
@@ -77,7 +68,7 @@ def main(path: str, memory_bytes: str, cpu_seconds: str, *keys: str) -> None:
         with suppress(ValueError):  # the limit is lower already
             resource.setrlimit(limit, (amount, amount))
     try:
-        sys.stdout.write(_as_json(path, list(keys)))
+        sys.stdout.write(_as_json(path, frozenset(keys)))
     except _Refused as error:
         sys.exit(str(error))
     except MemoryError:

@@ -17,14 +17,10 @@ def document(name: str, found: dict[str, Any]) -> Document:
         f"Peak: {format_size(found['peak_bytes'])} ({found['peak_bytes']:,} bytes)",
     ]
     if found["preexisting_blocks"]:
-        before = (
-            f"{found['preexisting_blocks']:,} blocks, {format_size(found['preexisting_bytes'])}"
-        )
-        parts.append(f"Live before recording began: {before}")
-    if found["reserved_bytes"]:
-        parts.append(
-            f"The program's allocator reserved up to {format_size(found['reserved_bytes'])}"
-        )
+        blocks, size = found["preexisting_blocks"], format_size(found["preexisting_bytes"])
+        parts.append(f"Live before recording began: {blocks:,} blocks, {size}")
+    if reserved := found["reserved_bytes"]:
+        parts.append(f"The program's allocator reserved up to {format_size(reserved)}")
     devices = [
         [str(each["device"]), f"{each['allocations']:,}", format_size(each["peak_bytes"])]
         for each in found["devices"]

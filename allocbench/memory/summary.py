@@ -1,7 +1,5 @@
 """What a trace holds, as plain data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,0 +1,1 @@
+"""What a trace says about memory. Nothing here needs CUDA."""
