@@ -71,6 +71,8 @@ class Traits:
     """The setting that must cover the whole workload, where there is one."""
     resets: bool = True
     """Closing it gives everything back. Otherwise only a process's first instance starts cold."""
+    driver_pool: bool = False
+    """Its blocks come from the driver's stream-ordered pool, as `cudaMallocAsync`'s do."""
 
     @property
     def calls_wait(self) -> bool:

@@ -79,7 +79,7 @@ MODULES = {
     "report.prometheus": "nightly.prometheus",
     "report.recommendation": "advice.recommendation",
     "report.run_tables": "results.run_tables",
-    "report.snippets": "frameworks.snippets",
+    "report.snippets": "frameworks.base",
     "report.terminal": "text.terminal",
     "report.units": "text.units text.plain results.labels",
     "report.widths": "text.widths",
@@ -137,7 +137,6 @@ MODULES = {
 NAMES = {
     "advice.choosing:Trial": "Candidate",
     "advice.recommendation:Source": "Provenance",
-    "advice.recommending:Effort": "SearchOptions",
     "host.forks:Outcome": "TaskResult",
     "measure.batch:Weave": "BatchBuilder",
     "measure.sequence:Program": "OpSequence",

@@ -22,7 +22,6 @@ from allocbench.measure.timing import GPU_BOUND, Figures, warm_exponent
 from allocbench.runner.tracking import tracked
 from allocbench.store.run import Metric, Role
 from allocbench.traces.generators import small_models
-from allocbench.traces.reshaping import models_of
 from allocbench.workloads.ballast import limit_memory
 from allocbench.workloads.serving import REQUEST_BYTES, Served, Service, Swaps
 from allocbench.workloads.weights import ModelLoader, Staging, copy_exponent, slab_bytes
@@ -47,7 +46,8 @@ SHOWN_SECONDS = Metric("seconds", Role.CONTEXT)
 
 def shapes(setup: Setup) -> list[NDArray[np.int64]]:
     """The tensors of each model. Any number of models can take turns."""
-    return models_of(setup.workload) if setup.workload else [m.sizes for m in small_models()]
+    models = (setup.workload, *setup.other_models) if setup.workload else small_models()
+    return [model.sizes_at_peak() for model in models]
 
 
 def wanted_traffic(setup: Setup, case: Case) -> Traffic:

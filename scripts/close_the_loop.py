@@ -24,7 +24,8 @@ from typing import Any
 import run_snippets
 
 from allocators import Spec
-from allocbench.frameworks.snippets import Snippet, snippet
+from allocbench.frameworks.base import Snippet
+from allocbench.frameworks.table import FRAMEWORKS
 from allocbench.traces.reshaping import shipped_trace
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -109,7 +110,7 @@ def explain(framework: str, answer: dict[str, Any]) -> None:
     def line(option: dict[str, Any], blocking: bool) -> str:
         name = option["allocator"]
         try:
-            real = f"{reserved(framework, name, snippet(framework, name), blocking):,}"
+            real = f"{reserved(framework, name, FRAMEWORKS[framework].snippet(name), blocking):,}"
         except RuntimeError as error:
             real = f"nothing: {str(error)[-200:]}"
         label = name + ", blocking launches" * blocking

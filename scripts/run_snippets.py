@@ -10,8 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from allocators import Spec
-from allocbench.advice.question import Question
-from allocbench.frameworks.snippets import Snippet
+from allocators.sizes import GiB
+from allocbench.frameworks.base import Snippet
+from allocbench.frameworks.table import FRAMEWORKS, candidates
 
 Outcome = tuple[str, str, str | None]
 """The framework, the allocator, and why its snippet failed."""
@@ -40,11 +41,11 @@ int use() {
 
 def kinds() -> list[tuple[str, Snippet]]:
     """One allocator for each framework, backend and set of settings."""
-    question, found = Question(), {}
-    for allocator in question.candidates():
-        spec = Spec.parse(allocator)
-        for snippet in question.snippets(allocator):
-            found.setdefault((snippet.framework, spec.name, *spec.settings), (allocator, snippet))
+    found = {}
+    for name, framework in FRAMEWORKS.items():
+        for allocator in candidates(framework, GiB):
+            spec, snippet = Spec.parse(allocator), framework.snippet(allocator)
+            found.setdefault((name, spec.name, *spec.settings), (allocator, snippet))
     return list(found.values())
 
 

@@ -20,7 +20,7 @@ class AsyncPool(Allocator):
 
     @classmethod
     def traits_for(cls, release: int = 0, **settings: Any) -> Traits:
-        return Traits(Memory.DEVICE, FreeOrder.ANY_STREAM, caches=release > 0)
+        return Traits(Memory.DEVICE, FreeOrder.ANY_STREAM, caches=release > 0, driver_pool=True)
 
     def __init__(
         self,

@@ -32,7 +32,8 @@ class TorchCaching(Allocator):
         # PyTorch picks its backend as it is imported, and reads either name.
         variables = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
         environment = tuple((name, f"backend:{backend}") for name in variables)
-        return Traits(Memory.DEVICE, FreeOrder.ALLOCATING_STREAM, True, ("torch",), environment)
+        order, pooled = FreeOrder.ALLOCATING_STREAM, backend != "native"
+        return Traits(Memory.DEVICE, order, True, ("torch",), environment, driver_pool=pooled)
 
     def __init__(
         self,

@@ -5,37 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import geometric_mean
 
+from allocators import Spec
 from allocators.sizes import format_size
 from allocbench.advice import choosing
 from allocbench.advice.choosing import Candidate, Goal, in_order
-from allocbench.advice.question import DEFAULTS, Question
-from allocbench.advice.recommendation import (
-    Gain,
-    Option,
-    Provenance,
-    Ratio,
-    Recommendation,
-    RuledOut,
-)
-from allocbench.advice.searching import time_metric
+from allocbench.advice.measured import time_metric
+from allocbench.advice.question import Question
+from allocbench.advice.recommendation import Gain, Option, Provenance, Recommendation, RuledOut
+from allocbench.advice.workload import Workload
 from allocbench.errors import Refusal
 from allocbench.results import call_paths
 from allocbench.results.call_paths import PYTHON_SECONDS_PER_CALL
 from allocbench.results.ranking import BASELINE
-from allocbench.results.statistics import ratio_interval
-from allocbench.store.run import Row, Run, Status
+from allocbench.store.run import Run, Status
 from allocbench.text import units
 
 
-def default_of(question: Question, rows: Sequence[Row]) -> str:
+def default_of(question: Question, run: Run) -> str:
+    """Returns the named framework's default, or else PyTorch's for a file of its own."""
     if question.framework:
-        return DEFAULTS[question.framework]
-    has_torch = any(row.allocator == "torch" and row.status is not Status.SKIPPED for row in rows)
-    return "torch" if question.is_from_torch and has_torch else BASELINE
+        return question.framework.default
+    ran = any(row.allocator == "torch" and row.status is not Status.SKIPPED for row in run.rows)
+    return "torch" if ran and question.workload.traces[0].format.startswith("torch") else BASELINE
 
 
 def undeployable(question: Question, allocator: str) -> RuledOut:
-    where = f"--framework {question.framework}" if question.framework else "any framework"
+    where = f"--framework {question.framework.name}" if question.framework else "any framework"
     return RuledOut(allocator, "not-deployable", f"has no configuration for {where}")
 
 
@@ -47,7 +42,7 @@ def answer_from(
     excluded: list[RuledOut],
 ) -> Recommendation:
     """Chooses among the contenders. The rest of what was measured only shows the trade-off."""
-    goal, default_name = question.goal, default_of(question, run.rows)
+    goal, default_name = question.goal, default_of(question, run)
     failed = [
         RuledOut(row.allocator, row.status.value, str(row.outcome[1]))
         for row in run.rows
@@ -64,11 +59,7 @@ def answer_from(
     )
     if default and challenger:
         choice = challenger if choosing.beats(challenger, default, goal) else default
-        ratios = (
-            ratio_interval(default.times, challenger.times),
-            ratio_interval(default.peaks, challenger.peaks),
-        )
-        gain = Gain(challenger.allocator, *map(Ratio.of, ratios))
+        gain = Gain.of(challenger, default)
         as_good = choice is default and not choosing.is_unresolved(challenger, default, goal)
         if choice is default and not as_good:
             notes.append(f"{challenger.allocator} may be better; more --rounds would settle it.")
@@ -81,31 +72,32 @@ def answer_from(
             f"Allocators that were called from C are charged {PYTHON_SECONDS_PER_CALL * 1e9:.0f} "
             "ns a call, as the others were called through Python."
         )
-    if question.may_hold_more(choice.allocator):
+    if may_hold_more(question.workload, choice.allocator):
         notes.append(
             "The replay could not keep the GPU as busy as the program did. Beside "
             "running kernels cudaMallocAsync can hold more: leave it room."
         )
     notes += _remarks(run, (choice.allocator, default_name))
-    notes += [f"In the file: {warning}." for warning in question.warnings]
+    traces = question.workload.traces
+    notes += [f"In the file: {warning}." for trace in traces for warning in trace.warnings]
     if not question.framework:
         notes.append("Pass --framework to rank only what your service can deploy.")
 
-    latest = list(({t.allocator: t for t in (*measured, *contenders)}).values())
+    latest = list(({c.allocator: c for c in (*measured, *contenders)}).values())
     ordered = sorted(in_order(latest, goal), key=lambda each: each is not choice)
-    options = [_option(trial, latest) for trial in ordered]
+    options = [_option(each, latest) for each in ordered]
     worse = [
-        RuledOut(trial.allocator, "outranked", reason)
-        for trial in ordered[1:]
-        if (reason := _shortcoming(trial, choice, goal))
+        RuledOut(each.allocator, "outranked", reason)
+        for each in ordered[1:]
+        if (reason := _shortcoming(each, choice, goal))
     ]
     facts = run.facts
     return Recommendation(
-        workload=question.name,
+        workload=question.workload.name,
         suite=run.rows[0].suite,
         metric=time_metric(run),
         goal=goal.value,
-        framework=question.framework,
+        framework=question.framework.name if question.framework else None,
         memory_limit_bytes=question.memory_limit_bytes,
         source=Provenance(facts.host, facts.gpu, facts.driver, None, facts.started),
         choice=options[0],
@@ -121,8 +113,16 @@ def answer_from(
     )
 
 
+def may_hold_more(workload: Workload, allocator: str) -> bool:
+    """Whether the program may need more than its replay. The driver's pool reuses a block by how
+    far the GPU has got, which a replay follows only for one stream, and only if the trace tells."""
+    trace = workload.traces[0]
+    is_paced = trace.idle is not None and not trace.events["stream"].any()
+    return Spec.parse(allocator).traits.driver_pool and workload.is_trace and not is_paced
+
+
 def _remarks(run: Run, allocators: Sequence[str]) -> list[str]:
-    """What the suite said of these allocators' figures."""
+    """Passes on what the suite said of these allocators' figures."""
     said: dict[str, list[str]] = {}
     for row in run.rows:
         if row.allocator in allocators and (remark := row.notes.get("remark")):
@@ -130,22 +130,22 @@ def _remarks(run: Run, allocators: Sequence[str]) -> list[str]:
     return [f"With {' and '.join(names)}: {remark}." for remark, names in said.items()]
 
 
-def _option(trial: Candidate, among: list[Candidate]) -> Option:
+def _option(one: Candidate, among: list[Candidate]) -> Option:
     first_pass, request_p99 = (
         geometric_mean(values) if values else None
-        for values in (trial.first_passes, trial.request_p99s)
+        for values in (one.first_passes, one.request_p99s)
     )
-    efficient = not choosing.is_dominated(trial, among)
-    figures = (trial.seconds, trial.peak_bytes, first_pass, request_p99)
-    return Option(trial.allocator, *figures, len(trial.times), efficient)
+    efficient = not choosing.is_dominated(one, among)
+    figures = (one.seconds, one.peak_bytes, first_pass, request_p99)
+    return Option(one.allocator, *figures, len(one.times), efficient)
 
 
-def _shortcoming(trial: Candidate, choice: Candidate, goal: Goal) -> str | None:
-    if trial.flattered:
+def _shortcoming(one: Candidate, choice: Candidate, goal: Goal) -> str | None:
+    if one.flattered:
         return "it gives memory back at each synchronisation, a cost that no replay shows"
-    if goal is not Goal.MEMORY and choosing.stutters(trial, [choice]):
+    if goal is not Goal.MEMORY and choosing.stutters(one, [choice]):
         return "requests stutter while it swaps models"
-    time, memory = trial.seconds / choice.seconds, trial.peak_bytes / choice.peak_bytes
+    time, memory = one.seconds / choice.seconds, one.peak_bytes / choice.peak_bytes
     if goal.cost(time, memory) <= 1 + goal.margin:
         return None
     return f"{units.digits(time)}× the time and {units.digits(memory)}× the memory of the choice"
@@ -161,4 +161,4 @@ def _why_none(question: Question, ruled_out: list[RuledOut]) -> str:
             f"no allocator fits in {format_size(limit)} ({example}); "
             "without --memory-limit, the answer names the smallest limit that works"
         )
-    return f"no allocator that can be deployed ran {question.name} ({example})"
+    return f"no allocator that can be deployed ran {question.workload.name} ({example})"

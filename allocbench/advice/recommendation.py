@@ -7,13 +7,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from allocators.sizes import MiB, format_size
-from allocbench.frameworks.snippets import Snippet
+from allocbench.advice.choosing import Candidate
+from allocbench.errors import Exit
+from allocbench.frameworks.base import Snippet
+from allocbench.frameworks.table import FRAMEWORKS
 from allocbench.results import labels
-from allocbench.results.statistics import Estimate
+from allocbench.results.statistics import ratio_interval
+from allocbench.store.run import Status
 from allocbench.text import units
 from allocbench.text.document import Code, Document, Heading, Table
-
-_FRAMEWORKS = {"torch": "PyTorch", "cupy": "CuPy", "rmm": "RMM", "cuda": "C++"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Ratio:
     """The 95% interval, which one process can't give."""
 
     @classmethod
-    def of(cls, estimate: Estimate) -> Ratio:
-        value, low, high = map(float, estimate)
+    def of(cls, above: list[float], below: list[float]) -> Ratio:
+        value, low, high = map(float, ratio_interval(above, below))
         return cls(value, low, high) if math.isfinite(high) else cls(value, None, None)
 
 
@@ -51,6 +53,11 @@ class Gain:
     """The choice, unless that is the default; then the best of the others."""
     time: Ratio
     memory: Ratio
+
+    @classmethod
+    def of(cls, challenger: Candidate, default: Candidate) -> Gain:
+        time = Ratio.of(default.times, challenger.times)
+        return cls(challenger.allocator, time, Ratio.of(default.peaks, challenger.peaks))
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,14 @@ class Recommendation:
     snippets: list[Snippet]
     notes: list[str]
 
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `recommend --json` prints."""
+        return asdict(self)
 
-def as_json(answer: Recommendation) -> dict[str, Any]:
-    return asdict(answer)
+    @property
+    def exit_code(self) -> Exit:
+        faults = {Status.CRASHED, Status.WRONG_DATA} & {each.status for each in self.ruled_out}
+        return Exit.FAILED if faults and not self.source.run else Exit.DONE
 
 
 def document(answer: Recommendation) -> Document:
@@ -131,7 +143,7 @@ def document(answer: Recommendation) -> Document:
         parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
     parts += answer.notes
     for snippet in answer.snippets:
-        heading = Heading(f"For {_FRAMEWORKS[snippet.framework]}")
+        heading = Heading(f"For {FRAMEWORKS[snippet.framework].title}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
     return [*parts, Heading("Time against memory"), _trade_off(answer), *_ruled_out(answer)]
 

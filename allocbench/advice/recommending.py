@@ -1,80 +1,66 @@
-"""From a question to a recommendation: by a search on the GPU, or from stored runs without one."""
+"""All that `recommend` does: a search on the GPU, or an answer from stored runs without one."""
 
 from __future__ import annotations
 
 import platform
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from allocators.settings import name_of
-from allocators.sizes import format_size
-from allocbench.advice.answering import answer_from, default_of, undeployable
-from allocbench.advice.question import NEVER_TRIED, Question
-from allocbench.advice.recommendation import Recommendation, RuledOut
-from allocbench.advice.searching import Search, time_metric
+from allocators.settings import Parser, one_of, positive_size, whole
+from allocbench.advice.choosing import Goal
+from allocbench.advice.question import Question
+from allocbench.advice.recommendation import Recommendation
+from allocbench.advice.searching import search
 from allocbench.advice.stored_answer import from_stored
+from allocbench.advice.workload import Workload
+from allocbench.errors import Refusal
+from allocbench.frameworks.table import named
 from allocbench.host.machine import Host
-from allocbench.results import labels
-from allocbench.runner.measuring import RunOptions
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    """Where to search, and how hard."""
-
-    driver: str | None = None
-    devices: Sequence[int] | None = None
-    rounds: int = 8
-    timeout: float | None = None
+from allocbench.traces.reshaping import scale_factor
 
 
 def recommend(
-    question: Question, occasion: RunOptions, effort: SearchOptions, or_examples: bool = False
+    files: Sequence[Path | str] = (),
+    *,
+    goal: str = "balanced",
+    framework: str | None = None,
+    memory_limit: int | str | None = None,
+    rate: int = 1000,
+    kernel_us: int = 200,
+    scale: float | str = 1,
+    rounds: int = 8,
+    devices: Sequence[int] | None = None,
+    driver: str | None = None,
+    timeout: float | None = None,
+    allow_busy: bool = False,
+    results: Path | str = "results",
 ) -> Recommendation:
-    question.check()
-    if platform.system() == "Linux":
-        drivers = [effort.driver] if effort.driver else []
-        with Host.open(drivers, effort.devices, effort.timeout) as host:
-            if host.devices:
-                asked = question.within(len(set(host.devices)))
-                with host.claim(occasion.allow_busy) as busy, tempfile.TemporaryDirectory() as tmp:
-                    search = Search(asked, host, "search", Path(tmp), effort.timeout)
-                    answer = _searched(search, effort.rounds, busy)
-                return replace(answer, source=replace(answer.source, host=occasion.host))
-    return from_stored(question, occasion.results, or_examples)
-
-
-def _searched(search: Search, rounds: int, busy: str | None) -> Recommendation:
-    question, limit = search.question, search.question.memory_limit_bytes
-    specs = [spec for spec in question.candidates() if question.snippets(spec)]
-    underway = search.begin(specs, [limit])
-    run, finalists = underway.files[0].run, search.screen(underway)
-    default = default_of(question, run.rows)
-    confirmed = search.confirm(underway, finalists, default, rounds) if finalists else []
-    answer = answer_from(question, run, confirmed, question.trials(run.rows, time_metric(run)), [])
-    choice = next(trial for trial in confirmed if trial.allocator == answer.choice.allocator)
-    smallest, ladder = search.smallest_limit(choice)
-
-    free = min(search.host.free_bytes.values())
-    disturbed = busy or run.facts.disturbed or ladder.facts.disturbed
-    remarks = {
-        f"The limit had no effect: this GPU has only {format_size(free)} free.": (limit or 0)
-        > free,
-        f"Every block was scaled by {question.scale:g}, so the figures are not the real "
-        "program's, and no pool sizes were tried.": question.scale != 1,
-        f"The trace has {len(question.workload.peaks)} devices. The peak is their sum, limits and "
-        "pool sizes are for each, and the code must run on each.": len(question.workload.peaks) > 1,
-    }
-    facts = replace(run.facts, disturbed=disturbed, complete=True, rounds=max(8, rounds))
-    notes = [*labels.caveats(facts), *(text for text, applies in remarks.items() if applies)]
-    untried = [RuledOut(name, "not-tried", reason) for name, reason in NEVER_TRIED.items()]
-    names = [name_of(spec) for spec in question.candidates()]
-    others = [name for name in dict.fromkeys(names) if not question.snippets(name)]
-    return replace(
-        answer,
-        smallest_limit_bytes=smallest,
-        ruled_out=[*answer.ruled_out, *(undeployable(question, n) for n in others), *untried],
-        notes=notes + answer.notes,
+    """Chooses an allocator for one recorded trace, or for models. The arguments are the command's
+    options. Raises Refusal or SpecError for bad input, an unusable GPU, or if nothing works."""
+    limit = None if memory_limit is None else _parsed("memory-limit", memory_limit, positive_size)
+    rounds = _parsed("rounds", rounds, whole(2, 1000))
+    question = Question(
+        goal=Goal(_parsed("goal", goal, one_of(*(each.value for each in Goal)))),
+        framework=None if framework is None else named(framework),
+        memory_limit_bytes=limit,
+        rate=_parsed("rate", rate, whole(0, 100_000)),
+        kernel_us=_parsed("kernel-us", kernel_us, whole(1, 10**6)),
+        scale=_parsed("scale", scale, scale_factor),
+        workload=Workload.read(files),
     )
+    if platform.system() == "Linux":
+        with Host.open([driver] if driver else [], devices, timeout) as host:
+            if host.devices:
+                workload = question.workload.within(len(set(host.devices)))
+                with host.claim(allow_busy) as busy:
+                    return search(replace(question, workload=workload), host, rounds, timeout, busy)
+    return from_stored(question, Path(results), or_examples=Path(results) == Path("results"))
+
+
+def _parsed(option: str, value: object, parse: Parser) -> Any:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise Refusal(f"--{option}: {error}") from None

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from allocators import Spec
+from allocators.settings import UNLIMITED
 from allocators.sizes import format_size
 from allocbench.advice.answering import answer_from, default_of, undeployable
-from allocbench.advice.question import Question, is_sized
+from allocbench.advice.measured import candidates_in
+from allocbench.advice.question import Question
 from allocbench.advice.recommendation import Recommendation, RuledOut
-from allocbench.advice.searching import time_metric
 from allocbench.errors import Refusal
 from allocbench.results import labels
 from allocbench.store.opening import example_results, load, open_history
@@ -18,21 +20,21 @@ from allocbench.store.run import Row, Run, Status
 
 
 def from_stored(question: Question, results: Path, or_examples: bool = False) -> Recommendation:
-    """From a run on the question's own workload, or else on the suites' default one. `or_examples`
-    turns to the runs that ship with the package if the folder has none that suits."""
-    found = _best_stored(question, results)
+    """Answers from a run on the question's own workload, or else on the suites' default one.
+    `or_examples` turns to the runs that ship with the package if the folder has none that suits."""
+    name, found = question.workload.name, _best_stored(question, results)
     if found is None and or_examples:
         with example_results() as folder:
             found = _best_stored(question, folder)
     if found is None:
         raise Refusal(
-            f"there is no GPU here, and {results} holds no run from one that suits {question.name}"
-            "; name a results folder with --results, or ask on a GPU host"
+            f"there is no GPU here, and {results} holds no run from one that suits {name}; name "
+            "a results folder with --results, or ask on a GPU host"
         )
     is_foreign, notes = not _is_own(question, found), []
     if is_foreign:
         notes.append(
-            f"No stored run has measured {question.name} under {found.rows[0].suite}. These "
+            f"No stored run has measured {name} under {found.rows[0].suite}. These "
             "figures are another workload's, and don't predict its time or its peak."
         )
 
@@ -40,20 +42,20 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
     for row in found.rows:
         if not question.snippets(row.allocator):
             excluded.append(undeployable(question, row.allocator))
-        elif is_foreign and is_sized(row.allocator):
+        elif is_foreign and _is_sized(row.allocator):
             excluded.append(RuledOut(row.allocator, "not-tried", "is sized for another workload"))
     names = {each.allocator for each in excluded}
     usable = [row for row in found.rows if row.allocator not in names]
-    measured = question.trials(usable, time_metric(found))
+    measured = candidates_in(replace(found, rows=usable), question)
     if question.memory_limit_bytes and is_foreign:
         notes.append("The limit was not checked.")
     elif limit := question.memory_limit_bytes:
         notes.append("The limit was not enforced, only set against the stored peaks.")
         over = [each for each in measured if each.peak_bytes > limit]
-        for trial in over:
-            measured.remove(trial)
-            reason = f"held {format_size(trial.peak_bytes)}, which is over the limit"
-            excluded.append(RuledOut(trial.allocator, "over-limit", reason))
+        for each in over:
+            measured.remove(each)
+            reason = f"held {format_size(each.peak_bytes)}, which is over the limit"
+            excluded.append(RuledOut(each.allocator, "over-limit", reason))
         if over and not measured:
             raise Refusal(
                 f"every allocator held more than {format_size(limit)} in run {found.facts.id[:8]}, "
@@ -63,14 +65,14 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
         "hot_load only allocates, on an idle GPU, so it shows neither copies nor stutter.": (
             found.rows[0].suite == "hot_load"
         ),
-        "Stored figures don't follow --rate or --kernel-us.": not question.is_trace,
+        "Stored figures don't follow --rate or --kernel-us.": not question.workload.is_trace,
         "Stored figures don't follow --scale.": question.scale != 1,
     }
     notes += [text for text, applies in remarks.items() if applies]
     answer = answer_from(question, found, measured, measured, excluded)
     return replace(
         answer,
-        workload="the suite's default workload" if is_foreign else question.name,
+        workload="the suite's default workload" if is_foreign else name,
         memory_limit_bytes=None if is_foreign else question.memory_limit_bytes,
         source=replace(answer.source, run=found.facts.id),
         ruled_out=[*answer.ruled_out, *_not_in(found, question)],
@@ -78,36 +80,43 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
     )
 
 
+def _is_sized(allocator: str) -> bool:
+    """Whether one of its settings is a number of bytes that must suit the workload."""
+    settings, keys = Spec.parse(allocator).settings, ("initial", "max", "size", "prime", "release")
+    return any(0 < settings.get(key, 0) < UNLIMITED for key in keys)
+
+
 def _not_in(run: Run, question: Question) -> list[RuledOut]:
-    """What a search on a GPU would have tried too, apart from pool sizes."""
+    """Lists what a search on a GPU would have tried too, apart from pool sizes."""
     there = {row.allocator for row in run.rows}
     return [
         RuledOut(spec, "not-tried", "not in that run")
         for spec in question.candidates()
-        if spec not in there and question.snippets(spec) and not is_sized(spec)
+        if spec not in there and question.snippets(spec) and not _is_sized(spec)
     ]
 
 
 def _is_own(question: Question, run: Run) -> bool:
-    """Of the suites' default workloads, only `hot_load`'s is the default model."""
+    """Whether it measured the question's workload. The default model is `hot_load`'s default."""
     first = run.rows[0]
-    if not question.files and first.suite == "hot_load" and "workload" not in first.params:
+    if not question.workload.files and first.suite == "hot_load" and "workload" not in first.params:
         return True
-    return any(row.notes.get("trace") == question.workload.digest for row in run.rows)
+    digests = [trace.digest for trace in question.workload.traces]
+    return any([row.notes.get("trace")] == digests for row in run.rows)
 
 
 def _best_stored(question: Question, results: Path) -> Run | None:
-    """The first case on the workload that was asked about, if there is a file or a limit to hold
-    against it; and of those, the first that sets the default against something else."""
+    """Picks the stored case to answer from. It prefers the question's own workload, if there is a
+    file or a limit to hold against it, and then a case that sets the default against another."""
     best, found = None, None
-    any_will_do = not (question.files or question.memory_limit_bytes)
+    any_will_do = not (question.workload.files or question.memory_limit_bytes)
     for run in _stored_cases(question, results):
         is_own = _is_own(question, run)
         ran = {r.allocator for r in run.rows if r.status is Status.OK}
         deployable = {allocator for allocator in ran if question.snippets(allocator)}
         if not deployable or not (is_own or "workload" not in run.rows[0].params):
             continue
-        has_default = default_of(question, run.rows) in deployable
+        has_default = default_of(question, run) in deployable
         merits = (is_own or any_will_do, has_default, len(deployable) > 1)
         if best is None or merits > best:
             best, found = merits, run
@@ -117,7 +126,7 @@ def _best_stored(question: Question, results: Path) -> Run | None:
 
 
 def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
-    """Latest first, and indicative runs last, each cut down to the rows of one suitable case."""
+    """Yields each suitable case as a run of its own: latest first, and indicative runs last."""
     entries = [
         entry
         for entry in reversed(open_history(results).entries)
@@ -125,7 +134,7 @@ def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
     ]
     for entry in sorted(entries, key=lambda each: not each.facts.is_sound):
         run = load(entry)
-        for suite in ("replay",) if question.is_trace else ("hot_swap", "hot_load"):
+        for suite in ("replay",) if question.workload.is_trace else ("hot_swap", "hot_load"):
             cases: dict[str, list[Row]] = {}
             for row in run.rows:
                 plain = not row.params.keys() & {"scale", "limit_bytes"}

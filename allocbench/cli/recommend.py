@@ -1,17 +1,13 @@
-"""Commands that lead from a user's own program to a configuration."""
+"""`allocbench recommend`."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from allocbench.cli import options
 from allocbench.cli.options import DEFAULT_RESULTS
-from allocbench.errors import Exit, Refusal
-
-T = TypeVar("T")
 
 
 def recommend(
@@ -59,46 +55,35 @@ def recommend(
 
     With no GPU, answer from the runs in --results, or else from those that ship with allocbench.
     """
-    from allocators.settings import one_of, positive_size
     from allocbench.advice import recommendation, recommending
-    from allocbench.advice.choosing import Goal
-    from allocbench.advice.question import Question
     from allocbench.report import published
     from allocbench.report.blocks import SIGNATURE
-    from allocbench.runner.measuring import RunOptions, default_host_name
-    from allocbench.store.run import Status
     from allocbench.store.saving import write_whole
     from allocbench.text import document
-    from allocbench.traces.reshaping import scale_factor
 
-    question = Question(
-        tuple(files or ()),
-        Goal(_parsed("--goal", goal, one_of(*(each.value for each in Goal)))),
-        framework,
-        None if memory_limit is None else _parsed("--memory-limit", memory_limit, positive_size),
-        rate,
-        kernel_us,
-        _parsed("--scale", scale, scale_factor),
-    )
-    effort = recommending.SearchOptions(driver, options.parse_devices(devices), rounds, timeout)
-    occasion = RunOptions(results, default_host_name(), allow_busy)
     if html:
         published.check_page(html, SIGNATURE)
-    answer = recommending.recommend(question, occasion, effort, results == DEFAULT_RESULTS)
+    answer = recommending.recommend(
+        files or (),
+        goal=goal,
+        framework=framework,
+        memory_limit=memory_limit,
+        rate=rate,
+        kernel_us=kernel_us,
+        scale=scale,
+        rounds=rounds,
+        devices=options.parse_devices(devices),
+        driver=driver,
+        timeout=timeout,
+        allow_busy=allow_busy,
+        results=results,
+    )
     if json:
-        options.print_json(recommendation.as_json(answer))
+        options.print_json(answer.to_dict())
     else:
         document.show(recommendation.document(answer))
     if html:
         from allocbench.advice.answer_page import page
 
         write_whole(html, page(answer).encode())
-    faults = {Status.CRASHED, Status.WRONG_DATA} & {each.status for each in answer.ruled_out}
-    raise typer.Exit(Exit.FAILED if faults and not answer.source.run else Exit.DONE)
-
-
-def _parsed(option: str, text: str, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise Refusal(f"{option}: {error}") from None
+    raise typer.Exit(answer.exit_code)

@@ -32,6 +32,8 @@ class Setup:
     """One for each lane. Empty where there is no GPU."""
     links: Mapping[tuple[int, int], str] = field(default_factory=dict)
     """The kind of link from one lane to another."""
+    other_models: tuple[Trace, ...] = ()
+    """The models that take turns with the workload, where the user gave several."""
 
     @property
     def spec(self) -> Spec:

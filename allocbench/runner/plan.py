@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from allocbench.measure.timing import REFERENCE_VERSION
 from allocbench.measure.worker import Job
 from allocbench.runner.request import Request
 from allocbench.store.run import SAME_DEVICE, Row
+from allocbench.traces import Trace
 
 NO_DRIVER = "no NVIDIA driver is installed"
 
@@ -30,8 +31,10 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, request: Request, host: Host) -> None:
+    def __init__(self, request: Request, host: Host, traces: Sequence[Trace] = ()) -> None:
+        """`traces` are already read, and take the place of the request's file."""
         self._request, self._host = request, host
+        self._trace, self._others = traces[0] if traces else request.trace, tuple(traces[1:])
         self._plan = Plan()
         self._too_big: list[str] = []
 
@@ -44,11 +47,11 @@ class Planner:
         return self._plan
 
     def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:
-        workload = self._request.trace if suite.takes_workload else None
+        workload = self._trace if suite.takes_workload else None
         if suite.uses_all_lanes:
             return Setup(allocator, settings, workload, self._host.devices, self._host.links)
         lanes = len(workload.peaks) if workload and suite.follows_devices else 1
-        return Setup(allocator, settings, workload, self._host.devices[:lanes])
+        return Setup(allocator, settings, workload, self._host.devices[:lanes], {}, self._others)
 
     def _add(self, suite: Suite, setup: Setup) -> None:
         rows = self._plan.rows

@@ -1,18 +1,14 @@
 """The trace that ships with allocbench, and traces that are made from others."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from allocbench.traces.reading import read
-from allocbench.traces.trace import EVENT, Trace
-
-_MODELS = "models in turn"
+from allocbench.traces.trace import Trace
 
 
 @cache
@@ -53,24 +49,3 @@ def busiest_alone(trace: Trace) -> Trace:
         preexisting=int(kept[: trace.preexisting].sum()),
         idle=None if trace.idle is None else trace.idle[kept],
     )
-
-
-def in_turn(models: Sequence[Trace]) -> Trace:
-    """Loads and unloads each model, so that several are one workload. `models_of` undoes it."""
-    if len(models) == 1:
-        return models[0]
-    shapes = [model.sizes_at_peak() for model in models]
-    owners = np.repeat(np.arange(len(shapes)), [len(sizes) for sizes in shapes])
-    events = np.zeros(2 * len(owners), EVENT)
-    events["block"] = np.tile(np.arange(len(owners)), 2)
-    events["frees"][len(owners) :] = True
-    events = events[np.argsort(owners[events["block"]], kind="stable")]
-    return Trace(_MODELS, np.concatenate(shapes), np.zeros(len(owners), np.uint16), events)
-
-
-def models_of(trace: Trace) -> list[NDArray[np.int64]]:
-    """The tensors of each model. Any other trace is one model: the blocks live at its peak."""
-    if trace.format != _MODELS:
-        return [trace.sizes_at_peak()]
-    unloaded = np.flatnonzero(trace.live_bytes(0) == 0)
-    return np.split(trace.sizes, (unloaded[:-1] + 1) // 2)

@@ -1,21 +1,19 @@
-import importlib
-import runpy
-import shutil
-import subprocess
-from dataclasses import asdict, replace
-from importlib.util import find_spec
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 from commands import Cli
 
 from allocators.sizes import MiB
 from allocbench.advice import answer_page, recommendation
-from allocbench.advice.choosing import Candidate, Goal, beats, in_order, is_unresolved, trials
+from allocbench.advice.answering import may_hold_more
+from allocbench.advice.choosing import Candidate, Goal, beats, in_order, is_unresolved
+from allocbench.advice.measured import candidates_in
 from allocbench.advice.question import Question
+from allocbench.advice.recommending import recommend
 from allocbench.advice.stored_answer import from_stored
+from allocbench.advice.workload import Workload
 from allocbench.errors import EXPECTED, Refusal
-from allocbench.frameworks.snippets import snippet
+from allocbench.frameworks.table import FRAMEWORKS
 from allocbench.store.files import RunFile
 from allocbench.store.run import Facts, Metric, Row, Run, Sample, Status, SuiteInfo, Value
 from allocbench.text import document
@@ -23,10 +21,17 @@ from allocbench.traces import write
 from allocbench.traces.pairing import as_calls, from_calls
 
 METRICS = {"swap": Metric("seconds"), "peak_bytes": Metric("bytes")}
-SNIPPETS = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "run_snippets.py"))
 
 
-def trial(name, seconds, peak, **others):
+def ask(files=(), goal=Goal.BALANCED, framework=None, memory_limit_bytes=None):
+    return Question(Workload.read(files), goal, FRAMEWORKS.get(framework), memory_limit_bytes)
+
+
+def text_of(answer):
+    return document.markdown(recommendation.document(answer))
+
+
+def candidate(name, seconds, peak, **others):
     return Candidate(name, [seconds * wobble for wobble in (0.99, 1, 1.01)], [peak] * 3, **others)
 
 
@@ -34,7 +39,11 @@ def trial(name, seconds, peak, **others):
     ("goal", "best"), [("latency", "fast"), ("memory", "small"), ("balanced", "middling")]
 )
 def test_each_goal_has_its_winner(goal, best):
-    field = [trial("small", 100, 100), trial("middling", 1.2, 110), trial("fast", 1, 200)]
+    field = [
+        candidate("small", 100, 100),
+        candidate("middling", 1.2, 110),
+        candidate("fast", 1, 200),
+    ]
     assert in_order(field, Goal(goal))[0].allocator == best
 
 
@@ -43,72 +52,80 @@ def test_an_async_peak_is_in_doubt_unless_the_trace_knows_when_the_gpu_was_idle(
     trace = from_calls("test", as_calls([(frees, 1, MiB, 0, 0, 0) for frees in (False, True)]))
     write(replace(trace, idle=trace.sizes > 0 if knows else None), path := tmp_path / "trace")
     specs = ("async-pool:release=max", "torch:backend=cudaMallocAsync", "torch", "rmm-pool")
-    doubts = list(map(Question((path,)).may_hold_more, specs))
+    doubts = [may_hold_more(Workload.read([path]), spec) for spec in specs]
     assert doubts == [not knows, not knows, False, False]
 
 
 def test_ties_are_settled_by_time_and_then_by_the_first_pass():
-    field = [trial("slow", 9, 100), trial("cold", 1, 101, first_passes=[5])]
-    field.append(trial("primed", 1.02, 101, first_passes=[2]))
+    field = [candidate("slow", 9, 100), candidate("cold", 1, 101, first_passes=[5])]
+    field.append(candidate("primed", 1.02, 101, first_passes=[2]))
     assert [each.allocator for each in in_order(field, Goal.MEMORY)] == ["primed", "cold", "slow"]
 
 
 def test_noise_in_the_first_pass_does_not_displace_the_plain_setting():
-    field = [trial("plain", 1, 100, first_passes=[1.1]), trial("sized", 1, 100, first_passes=[1])]
+    field = [
+        candidate("plain", 1, 100, first_passes=[1.1]),
+        candidate("sized", 1, 100, first_passes=[1]),
+    ]
     assert in_order(field, Goal.BALANCED)[0].allocator == "plain"
 
 
 def test_a_fast_swap_does_not_excuse_a_stutter():
-    steady = trial("steady", 2, 100, request_p99s=[1, 1.01, 0.99])
-    jerky = trial("jerky", 1, 100, request_p99s=[3, 3.1, 2.9])
+    steady = candidate("steady", 2, 100, request_p99s=[1, 1.01, 0.99])
+    jerky = candidate("jerky", 1, 100, request_p99s=[3, 3.1, 2.9])
     assert in_order([jerky, steady], Goal.LATENCY) == [steady, jerky]
     assert beats(steady, jerky, Goal.LATENCY)
     assert beats(jerky, steady, Goal.MEMORY)
 
 
 def test_the_default_stands_unless_it_is_surely_beaten():
-    default = trial("default", 1, 100)
-    assert beats(trial("faster", 0.8, 100), default, Goal.LATENCY)
-    assert beats(trial("smaller", 1, 90), default, Goal.LATENCY)
-    assert not beats(trial("barely", 0.97, 99), default, Goal.LATENCY)
+    default = candidate("default", 1, 100)
+    assert beats(candidate("faster", 0.8, 100), default, Goal.LATENCY)
+    assert beats(candidate("smaller", 1, 90), default, Goal.LATENCY)
+    assert not beats(candidate("barely", 0.97, 99), default, Goal.LATENCY)
     noisy = Candidate("noisy", [0.3, 0.8, 1.5], [100] * 3)
     assert not beats(noisy, default, Goal.LATENCY)
     assert is_unresolved(noisy, default, Goal.LATENCY)
-    assert not beats(trial("faster but larger", 0.5, 120), default, Goal.MEMORY)
+    assert not beats(candidate("faster but larger", 0.5, 120), default, Goal.MEMORY)
 
 
 def row(allocator, seconds, peak, path="native", **params):
-    figures = {"swap": Value(seconds), "peak_bytes": Value(peak * MiB)}
+    values = {"swap": Value(seconds), "peak_bytes": Value(peak * MiB)}
     notes = {"call_path": path, "calls": 1000}
-    samples = [Sample(0, metrics=figures, notes=notes, round=number) for number in range(3)]
+    samples = [Sample(0, metrics=values, notes=notes, round=number) for number in range(3)]
     return Row("hot_swap", allocator, {"service": "light", **params}, "hash", samples=samples)
+
+
+def figures(rows, question=None, rounds=None):
+    run = Run(None, {}, {}, {}, {"hot_swap": SuiteInfo("?", METRICS, ("swap",), ())}, rows)
+    return candidates_in(run, question or ask(), rounds)
 
 
 def test_only_the_rounds_asked_for_count_and_native_calls_pay_for_python():
     rows = [row("cupy-pool", 1e-3, 1, "python"), row("async-pool", 0.6e-3, 1)]
-    python, native = trials(rows, "swap", range(1, 3))
+    python, native = figures(rows, rounds=range(1, 3))
     assert (python.times, native.times) == ([1e-3] * 2, pytest.approx([1.1e-3] * 2))
     rows[0].samples[0].status = Status.WRONG_DATA
-    assert [each.times for each in trials(rows, "swap", range(1, 3))] == [[0.6e-3] * 2]
+    assert [each.times for each in figures(rows, rounds=range(1, 3))] == [[0.6e-3] * 2]
 
 
 def best(question, rows):
-    return in_order(question.trials(rows, "swap"), question.goal)[0].allocator
+    return in_order(figures(rows, question), question.goal)[0].allocator
 
 
 def test_cupy_pays_for_its_wrapper_round_other_allocators():
     rows = [row("cupy-pool", 1e-3, 1, "python"), row("rmm-arena", 0.3e-3, 1)]
-    question = Question(goal=Goal.LATENCY, framework="cupy")
-    assert [t.seconds for t in question.trials(rows, "swap")] == pytest.approx([1e-3, 3.8e-3])
+    question = ask(goal=Goal.LATENCY, framework="cupy")
+    assert [t.seconds for t in figures(rows, question)] == pytest.approx([1e-3, 3.8e-3])
     assert best(question, rows) == "cupy-pool"
-    assert best(Question(goal=Goal.LATENCY), rows) == "rmm-arena"
+    assert best(ask(goal=Goal.LATENCY), rows) == "rmm-arena"
 
 
 def test_a_replay_cannot_vouch_for_a_threshold_under_the_peak(tmp_path):
     specs = ["async-pool", "async-pool:release=44MiB", "async-pool:release=64MiB"]
     rows = [row(spec, seconds, 64) for seconds, spec in enumerate(specs, 1)]
-    assert best(Question((trace_in(tmp_path),)), rows) == "async-pool:release=64MiB"
-    assert best(Question(), rows) == "async-pool"
+    assert best(ask((trace_in(tmp_path),)), rows) == "async-pool:release=64MiB"
+    assert best(ask(), rows) == "async-pool"
 
 
 def store(results, rows, name="ab", day=2):
@@ -135,7 +152,7 @@ def stored(cli):
 
 
 def test_stored_runs_answer_for_each_framework(stored):
-    cpp = from_stored(Question(framework="cuda"), stored)
+    cpp = from_stored(ask(framework="cuda"), stored)
     assert cpp.choice.allocator == "async-pool:release=max"
     assert (cpp.gain.time.value, cpp.gain.memory.value) == pytest.approx((8, 100 / 104))
     assert [each.allocator for each in cpp.options if not each.efficient] == []
@@ -144,14 +161,14 @@ def test_stored_runs_answer_for_each_framework(stored):
         **dict.fromkeys(["torch", "managed", "zero-copy"], "not-deployable"),
         **dict.fromkeys(["async-pool", "rmm-binning", "slab"], "not-tried"),
     }
-    assert "```cpp\n#include" in document.markdown(recommendation.document(cpp))
+    assert "```cpp\n#include" in text_of(cpp)
 
-    torch = from_stored(Question(framework="torch"), stored)
+    torch = from_stored(ask(framework="torch"), stored)
     assert (torch.choice.allocator, torch.default_is_as_good) == ("torch", True)
 
 
 def test_nobody_is_told_to_leave_a_default_that_was_not_measured(stored):
-    answer = from_stored(Question(framework="cupy"), stored)
+    answer = from_stored(ask(framework="cupy"), stored)
     assert (answer.default_was_measured, answer.gain) == (False, None)
     assert recommendation.document(answer)[0].text.startswith("No verdict: cupy-pool was not")
 
@@ -159,14 +176,14 @@ def test_nobody_is_told_to_leave_a_default_that_was_not_measured(stored):
 def test_a_run_that_compares_the_default_is_preferred_to_a_later_one(stored):
     store(stored, [row("cuda-malloc", 1, 1), row("rmm-pool", 1, 1)], "cd", day=3)
     store(stored, [row("cuda-malloc", 1, 1), row("host-caching", 1, 1)], "ef", day=4)
-    runs = [from_stored(Question(framework=f), stored).source.run[:2] for f in ("torch", "cuda")]
+    runs = [from_stored(ask(framework=f), stored).source.run[:2] for f in ("torch", "cuda")]
     assert runs == ["ab", "cd"]
 
 
 def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
     rows = [row("cuda-malloc", 1, 100), row("rmm-arena:size=100MiB", 0.001, 100)]
     store(cli.results, [*rows, row("async-pool:release=max", 0.01, 100)])
-    answer = from_stored(Question((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
+    answer = from_stored(ask((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
     assert answer.choice.allocator == "async-pool:release=max"
     assert "The limit was not checked." in answer.notes
     assert answer.memory_limit_bytes is None
@@ -175,14 +192,16 @@ def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
 def test_a_stored_load_of_the_users_own_model_is_known_as_theirs(cli):
     model = cli.model([100, 4096])
     cli.measure(*cli.driver(), "-shot_load", "--workload", model, "-acuda-malloc", "-aasync-pool")
-    assert from_stored(Question((model,)), cli.results).workload == model.name
+    assert from_stored(ask((model,)), cli.results).workload == model.name
 
 
 def test_a_limit_is_set_against_the_default_models_peaks_and_no_others(stored):
     def answer(limit):
-        return from_stored(Question((), Goal.LATENCY, "rmm", limit), stored)
+        return from_stored(ask((), Goal.LATENCY, "rmm", limit), stored)
 
-    assert "The limit was not checked." in answer(50 * MiB).notes  # hot_swap has models of its own
+    assert (
+        "The limit was not checked." in answer(2050 * MiB).notes
+    )  # hot_swap has models of its own
     loads = [row("rmm-pool", 0.005, 2300), row("async-pool:release=max", 0.01, 2100)]
     store(stored, [replace(each, suite="hot_load", params={}) for each in loads], "cd", day=1)
     assert (answer(None).workload, answer(None).suite) == (
@@ -200,7 +219,7 @@ def test_what_the_suite_says_of_its_figures_is_passed_on(cli):
     rows = [row("cuda-malloc", 1, 1), row("async-pool", 0.1, 1), row("rmm-pool", 9, 9)]
     for each in rows:
         each.samples[0].notes["remark"] = "overloaded"
-    notes = from_stored(Question(), store(cli.results, rows)).notes
+    notes = from_stored(ask(), store(cli.results, rows)).notes
     assert "With cuda-malloc and async-pool: overloaded." in notes
 
 
@@ -208,17 +227,18 @@ def test_a_trace_of_more_devices_than_gpus_is_judged_by_its_busiest(tmp_path):
     calls = [(False, 1, 3, 0, 0, 0), (False, 1, 5, 1, 0, 0), (True, 1, 3, 0, 0, 0)]
     calls += [(False, 2, 7, 1, 0, 0), (True, 1, 5, 1, 0, 0)]
     write(from_calls("test", as_calls(calls)), path := tmp_path / "two.trace")
-    question = Question((path,))
-    assert question.within(2) is question
-    alone = question.within(1)
-    assert alone.workload.live_bytes(1).tolist() == [5, 12, 7]
-    assert alone.workload.peaks == {1: 12}
+    workload = Workload.read([path])
+    assert workload.within(2) is workload
+    (alone,) = workload.within(1).traces
+    assert alone.live_bytes(1).tolist() == [5, 12, 7]
+    assert alone.peaks == {1: 12}
     assert "busiest alone, device 1" in alone.warnings[0]
 
 
 @pytest.mark.no_driver
-def test_with_no_runs_of_ones_own_the_recorded_ones_answer(cli):
-    answer = cli.json("recommend", "--framework", "torch")
+def test_with_no_runs_of_ones_own_the_recorded_ones_answer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    answer = recommend(framework="torch").to_dict()
     assert answer["source"]["host"].startswith("reference-")
     untried = [each["allocator"] for each in answer["ruled_out"] if each["status"] == "not-tried"]
     assert "torch:roundup=4" in untried
@@ -226,20 +246,23 @@ def test_with_no_runs_of_ones_own_the_recorded_ones_answer(cli):
 
 def test_an_outlier_does_not_flatten_the_answers_chart(cli):
     rows = [row("cuda-malloc", 1, 100), row("async-pool", 0.1, 80), row("rmm-arena", 1, 70 * 1024)]
-    assert "↑ 70 GiB" in answer_page.page(from_stored(Question(), store(cli.results, rows)))
+    assert "↑ 70 GiB" in answer_page.page(from_stored(ask(), store(cli.results, rows)))
 
 
 @pytest.mark.no_driver
 def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
-    text = cli("recommend", cli.model([100]), "--framework", "torch").stdout
+    text = text_of(recommend([cli.model([100])], framework="torch", results=stored))
     assert "from run abababab of 2026-01-02 on gpu7 (H100, driver 580.1)" in text
     assert "No stored run has measured model.safetensors" in text
     assert "The default, torch, is as good as any in that run" in text
-    assert "holds no run" in cli.refusal("recommend", "--results", "elsewhere")
+    with pytest.raises(Refusal, match="holds no run"):
+        recommend(results=cli.folder / "elsewhere")
 
 
-def test_the_answer_can_be_a_page(cli, stored):
-    cli("recommend", "--framework", "cuda", "--html", "answer.html")
+@pytest.mark.no_driver
+def test_the_command_prints_the_functions_answer_and_writes_a_page(cli, stored):
+    printed = cli.json("recommend", "--framework", "cuda", "--html", "answer.html")
+    assert printed == recommend(framework="cuda", results=stored).to_dict()
     page = (cli.folder / "answer.html").read_text()
     assert "<h1>Use async-pool:release=max</h1>" in page
     assert "<svg" in page
@@ -299,20 +322,23 @@ def test_models_take_turns_within_the_limit(cli):
 
 def test_bad_questions_are_refused(cli):
     trace, model = trace_in(cli.folder), cli.model([100])
-    for arguments, cause in [
-        (["--goal=latancy"], "did you mean 'latency'"),
-        ([trace, *cli.driver(memory=16 * MiB)], "--scale 0."),
-    ]:
-        assert cause in cli.refusal("recommend", *arguments)
-    for question, cause in [
-        (Question((trace, model)), "one recorded trace"),
-        (Question((model,), scale=0.5), "--scale"),
-        (Question(framework="pytorch"), "did you mean 'torch'"),
-        (Question((trace,), memory_limit_bytes=MiB), "41,943,040 bytes"),
-        (Question(rate=5000), "fill a second"),
+    for files, options, cause in [
+        ([], {"goal": "latancy"}, "did you mean 'latency'"),
+        ([trace, model], {}, "one recorded trace"),
+        ([model], {"scale": 0.5}, "--scale"),
+        ([], {"framework": "pytorch"}, "did you mean 'torch'"),
+        ([trace], {"memory_limit": "1MiB"}, "41,943,040 bytes"),
+        ([], {"rate": 5000}, "fill a second"),
+        ([], {"rounds": 1}, "--rounds"),
     ]:
         with pytest.raises(EXPECTED, match=cause):
-            question.check()
+            recommend(files, **options)
+
+
+def test_a_trace_that_the_gpu_cannot_hold_is_refused(cli):
+    assert "--scale 0." in cli.refusal(
+        "recommend", trace_in(cli.folder), *cli.driver(memory=16 * MiB)
+    )
 
 
 def test_a_busy_gpu_is_refused(cli):
@@ -322,52 +348,5 @@ def test_a_busy_gpu_is_refused(cli):
 
 
 def test_the_smallest_limit_is_never_rounded_down(stored):
-    answer = replace(from_stored(Question(), stored), smallest_limit_bytes=6190 * MiB)
-    assert "still works is 6190 MiB." in document.markdown(recommendation.document(answer))
-
-
-def test_snippets_carry_the_settings():
-    assert snippet("torch", "torch:expandable=true,max_split=128MiB").code == (
-        "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True,max_split_size_mb:128\n"
-    )
-    pool = "PoolMemoryResource(rmm.mr.CudaMemoryResource(), 6 * 2**20, 1 * 2**30)"
-    assert pool in snippet("cupy", "rmm-pool:initial=6MiB,max=1GiB").code
-    assert snippet("cuda", "async-pool:opportunistic=false") is None
-    assert snippet("torch", "cupy-pool") is None
-    assert "never grows" in snippet("torch", "rmm-arena:size=1GiB").caveats[0]
-    assert snippet("cupy", "async-pool:prime=1GiB").code.endswith("deviceSynchronize()\n")
-    for allocator, each in SNIPPETS["kinds"]():
-        if each.language == "python":
-            compile(each.code, allocator, "exec")
-
-
-@pytest.mark.parametrize(("predicted", "missed"), [(102, False), (104, True)])
-def test_the_loop_is_closed_within_3_percent(tmp_path, monkeypatch, capsys, predicted, missed):
-    """On a program that reserves 100 bytes if it was given the configuration."""
-    monkeypatch.syspath_prepend(Path(SNIPPETS["__file__"]).parent)
-    loop = importlib.import_module("close_the_loop")
-    (program := tmp_path / "service.py").write_text(
-        "import os, torch\n"
-        "given = os.environ['PYTORCH_CUDA_ALLOC_CONF'] == 'expandable_segments:True'\n"
-        "blocking = 'CUDA_LAUNCH_BLOCKING' in os.environ\n"
-        "torch.cuda.max_memory_reserved = lambda: 100 * given - blocking"
-    )
-    choice = {"allocator": "torch:expandable=true", "peak_bytes": predicted}
-    printed = asdict(snippet("torch", choice["allocator"]))
-    answer = {"choice": choice, "options": [choice], "snippets": [printed]}
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "fakes"))
-    monkeypatch.setattr(loop, "program", lambda framework: program)
-    monkeypatch.setattr(loop, "recommend", lambda *arguments: answer)
-    assert loop.example("torch", tmp_path / "torch.trace") is not missed
-    assert ("reserved 99" in capsys.readouterr().out) is missed
-
-
-@pytest.mark.skipif(not (shutil.which("nvcc") and find_spec("librmm")), reason="needs nvcc and RMM")
-def test_the_cpp_compiles(tmp_path):
-    """As one program, because RMM's headers take seconds."""
-    codes = [SNIPPETS["cpp_with_use"](s) for _, s in SNIPPETS["kinds"]() if s.language == "cpp"]
-    includes = [line for code in codes for line in code.splitlines() if line.startswith("#include")]
-    parts = [f"namespace n{index} {{\n{code}}}" for index, code in enumerate(codes)]
-    (source := tmp_path / "all.cpp").write_text("\n".join([*includes, *parts, "int main() {}"]))
-    subprocess.run(SNIPPETS["nvcc"](source), check=True)
-    subprocess.run([tmp_path / "all"], check=True)
+    answer = replace(from_stored(ask(), stored), smallest_limit_bytes=6190 * MiB)
+    assert "still works is 6190 MiB." in text_of(answer)

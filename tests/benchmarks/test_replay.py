@@ -5,7 +5,7 @@ from allocators.sizes import KiB, MiB
 from allocbench.store.history import History
 from allocbench.traces import Trace, write
 from allocbench.traces.pairing import PACED_CALL, as_calls, from_calls
-from allocbench.traces.reshaping import in_turn, models_of, peak_on, scaled, shipped_trace
+from allocbench.traces.reshaping import peak_on, scaled, shipped_trace
 from allocbench.workloads import backlog
 
 GROWING = [(False, 1, 4), (True, 1, 4), (False, 2, 6), (False, 3, 2), (True, 2, 6)]
@@ -35,13 +35,6 @@ def test_the_shipped_trace_is_the_recorded_training_run():
 
 def test_scaling_keeps_every_block():
     assert scaled(Trace.of_model("test", [1, 10, 1001]), 0.1).sizes.tolist() == [1, 1, 101]
-
-
-def test_several_models_are_one_workload():
-    shapes = [[1, 2, 3], [7], [4, 4]]
-    together = in_turn([Trace.of_model("test", sizes) for sizes in shapes])
-    assert [sizes.tolist() for sizes in models_of(together)] == shapes
-    assert together.peak_bytes == 8
 
 
 def test_devices_that_share_a_lane_add_up():

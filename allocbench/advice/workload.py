@@ -1,0 +1,49 @@
+"""The files that `recommend` is asked about: one recorded trace, or any number of models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from allocbench.errors import Refusal
+from allocbench.traces import Trace, read
+from allocbench.traces.generators import default_model
+from allocbench.traces.reshaping import busiest_alone
+
+
+@dataclass(frozen=True)
+class Workload:
+    files: tuple[Path, ...]
+    traces: tuple[Trace, ...]
+    is_trace: bool
+    """It records a program's calls. Otherwise it is models, which take turns."""
+
+    @classmethod
+    def read(cls, files: Sequence[Path | str] = ()) -> Workload:
+        traces = tuple(map(read, files)) or (default_model(),)
+        is_trace = any(trace.events["frees"].any() for trace in traces)
+        if is_trace and len(traces) > 1:
+            raise Refusal("give one recorded trace, or any number of models")
+        return cls(tuple(map(Path, files)), traces, is_trace)
+
+    @property
+    def name(self) -> str:
+        return " + ".join(file.absolute().name for file in self.files) or "the default model"
+
+    @property
+    def device_count(self) -> int:
+        return len(self.traces[0].peaks) if len(self.traces) == 1 else 1
+
+    def within(self, gpus: int) -> Workload:
+        """Keeps only the busiest device if there are too few GPUs. Devices that shared a GPU would
+        share its limit and its pool."""
+        if self.device_count <= gpus:
+            return self
+        (whole,) = self.traces
+        warning = (
+            f"{self.device_count} devices are more than there are GPUs here, so the answer is for "
+            f"the busiest alone, device {whole.busiest_device}"
+        )
+        part = replace(busiest_alone(whole), warnings=(*whole.warnings, warning))
+        return replace(self, traces=(part,))

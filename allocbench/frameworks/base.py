@@ -1,0 +1,66 @@
+"""What a framework declares: its default, its candidates, and a recipe for each allocator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from allocators import Spec, SpecError, Unsupported
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """Lines to paste, in `shell`, `python` or `cpp`."""
+
+    framework: str
+    language: str
+    code: str
+    caveats: list[str]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a framework deploys one backend."""
+
+    language: str
+    lines: Callable[[Spec], list[str]]
+    caveats: Callable[[Spec], list[str]]
+    settings: tuple[str, ...] = ()
+    """The settings that the lines can express."""
+    variables: Callable[[Spec], dict[str, str]] | None = None
+    """The environment that does the same, where the framework reads one."""
+    wrapper_seconds: float = 0
+    """What the framework adds to each call of an allocator that was timed without it."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    title: str
+    default: str
+    """The spec that it uses when it is left alone."""
+    recipes: Mapping[str, Recipe]
+    """By the backend's name."""
+    offers: tuple[str, ...] = ()
+    """The candidates that it brings, plain ones first. `{1.1}` is 1.1 times the requested peak."""
+
+    def recipe(self, allocator: str) -> Recipe | None:
+        """Returns the recipe for a spec, or None if this framework can't deploy it."""
+        try:
+            spec = Spec.parse(allocator)
+        except (SpecError, Unsupported):  # a stored run may name a backend that isn't installed
+            return None
+        found = self.recipes.get(spec.name)
+        return found if found and spec.settings.keys() <= set(found.settings) else None
+
+    def snippet(self, allocator: str) -> Snippet | None:
+        if (recipe := self.recipe(allocator)) is None:
+            return None
+        spec = Spec.parse(allocator)
+        code = "\n".join(recipe.lines(spec)) + "\n"
+        return Snippet(self.name, recipe.language, code, recipe.caveats(spec))
+
+    def environment(self, allocator: str) -> dict[str, str] | None:
+        """Returns the variables that set this framework's own option, or None if it has none."""
+        recipe = self.recipe(allocator)
+        return recipe.variables(Spec.parse(allocator)) if recipe and recipe.variables else None
