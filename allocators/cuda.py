@@ -45,7 +45,7 @@ def error_for(code: int, doing: str) -> Exception:
         name = f"CUDA error {code}"
     if code in _UNSUPPORTED:
         return Unsupported(f"{doing}: {_UNSUPPORTED[code]} ({name})")
-    return CudaError(f"{doing}: {name}", code)
+    return CudaError(f"{doing}: {name}", code, doing)
 
 
 def call(function: str, *arguments: Any) -> Any:

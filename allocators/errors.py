@@ -19,9 +19,9 @@ class TooManyPeers(Unsupported):
 class CudaError(RuntimeError):
     """A driver call failed for any other reason."""
 
-    def __init__(self, message: str, code: int = 0) -> None:
+    def __init__(self, message: str, code: int = 0, call: str = "") -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.call = code, call
 
 
 class SpecError(ValueError):

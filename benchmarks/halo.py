@@ -4,7 +4,6 @@ from allocators import Memory, Unsupported, cuda
 from allocators.backends.managed import SET_ACCESSED_BY, SET_PREFERRED_LOCATION
 from allocators.settings import positive_size, whole
 from allocators.sizes import MiB, round_up
-from allocbench.host.machine import NO_PEER_ACCESS
 from allocbench.measure.bench import Bench
 from allocbench.measure.lane import Lane
 from allocbench.measure.sequence import OpSequence
@@ -19,6 +18,7 @@ from allocbench.measure.suite import (
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, new_seed
 from allocbench.runner.tracking import tracked
+from allocbench.store.run import NO_PEER_ACCESS
 from allocbench.workloads.routes import (
     CLOSED_TO_PEERS,
     THROUGH_HOST,

@@ -3,7 +3,6 @@ from dataclasses import replace
 from allocators import Memory, Unsupported
 from allocators.settings import positive_size
 from allocators.sizes import GiB, KiB, MiB, round_up
-from allocbench.host.machine import NO_PEER_ACCESS
 from allocbench.measure.bench import Bench
 from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.sequence import OpSequence
@@ -19,7 +18,7 @@ from allocbench.measure.suite import (
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
 from allocbench.measure.verify import WORD, Spans, check_disjoint, new_seed
 from allocbench.runner.tracking import tracked
-from allocbench.store.run import SAME_DEVICE
+from allocbench.store.run import NO_PEER_ACCESS, SAME_DEVICE
 from allocbench.workloads.routes import (
     CLOSED_TO_PEERS,
     THROUGH_HOST,

@@ -161,7 +161,7 @@ def main(options: argparse.Namespace) -> int:
         Host.open([], [0]) as host,
         host.claim(options.allow_busy) as busy,
     ):
-        site = host.site(["core"])
+        site = host.worker_config(["core"])
         os.sched_setaffinity(0, site.cpus[0])  # so the yardsticks run on the workers' NUMA node
         peers = options.nvbandwidth, options.rmm_replay
         rig = Rig(host, site, Path(folder), options.copy_size, *peers)

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from allocators import Unsupported
-from allocbench.host.machine import LINK_KINDS
+from allocbench.host.links import LINK_KINDS
 from allocbench.measure.suite import WITHOUT_GPU, Setup, Suite, suites
 from allocbench.store.run import Row, case_label
 

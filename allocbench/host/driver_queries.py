@@ -1,4 +1,4 @@
-"""Questions to the driver. Each is a task for a worker, since asking initialises CUDA."""
+"""Questions to the driver. Each is asked in a worker, since asking initialises CUDA."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from allocators.base import require
 from allocbench.errors import Refusal
 from allocbench.host.forks import LIBRARY
 from allocbench.measure import kernels
+
+DRIVER_ERRORS = (Unsupported, CudaError, OutOfMemory)
 
 
 @dataclass(frozen=True)
@@ -39,22 +41,22 @@ class Library:
     gpus: list[Gpu]
 
 
-def identify(folder: Path | None) -> Iterator[Library | Refusal | None]:
-    """None means that no NVIDIA driver is installed. No context is made."""
-    where = f"--driver {folder}" if folder else "the NVIDIA driver"
+def label(folder: Path | None) -> str:
+    return f"--driver {folder}" if folder else "the NVIDIA driver"
+
+
+def identify(folder: Path | None) -> Library | None:
+    """Describes the driver without making a context. Returns None if none is installed."""
+    where = label(folder)
     try:
-        library = ctypes.CDLL(str(folder / LIBRARY) if folder else LIBRARY)
+        return _describe(ctypes.CDLL(str(folder / LIBRARY) if folder else LIBRARY))
     except OSError as error:
         absent = str(error).startswith(f"{LIBRARY}: cannot open shared object file")
         if not folder and absent and not Path("/dev/nvidiactl").exists():
-            yield None
-        else:
-            yield Refusal(f"{where} has no usable {LIBRARY}: {error}")
-        return
-    try:
-        yield _describe(library)
-    except (Unsupported, CudaError, OutOfMemory) as error:
-        yield Refusal(f"{where} can't be used: {error}")
+            return None
+        raise Refusal(f"{where} has no usable {LIBRARY}: {error}") from None
+    except DRIVER_ERRORS as error:
+        raise Refusal(f"{where} can't be used: {error}") from None
 
 
 def _describe(library: ctypes.CDLL) -> Library:
@@ -96,7 +98,7 @@ def _file_at(address: int) -> Path:
 
 
 def version_of(path: Path) -> str | None:
-    """From inside the library, because a file can be renamed; from its name otherwise."""
+    """Reads the version inside the library, since a file can be renamed, or else in its name."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         at = content.rfind(b"nvidia-application-profiles-")
         inside = content[at : at + 60].decode("latin-1") if at >= 0 else ""
@@ -123,20 +125,20 @@ def _describe_gpu(device: cuda.Device, devices: list[cuda.Device]) -> Gpu:
     )
 
 
-def free_bytes(indices: list[int]) -> Iterator[dict[int, int] | Refusal]:
+def free_bytes(indices: list[int]) -> dict[int, int]:
     """Makes a context on each device, which a driver may refuse although it has started."""
     try:
-        yield {index: cuda.Device(index).free_bytes() for index in indices}
-    except (Unsupported, CudaError, OutOfMemory) as error:
-        yield Refusal(f"the GPU can't be used: {error}")
+        return {index: cuda.Device(index).free_bytes() for index in indices}
+    except DRIVER_ERRORS as error:
+        raise Refusal(f"the GPU can't be used: {error}") from None
 
 
 def try_allocator(spec: str, devices: tuple[int, ...]) -> Iterator[str | None]:
     yield Spec.parse(spec).probe(cuda.Device(devices[0], devices[:1]) if devices else None)
 
 
-def compile_all(wanted: list[tuple[str, str]]) -> Iterator[dict[tuple[str, str], bytes] | Refusal]:
+def compile_all(wanted: list[tuple[str, str]]) -> dict[tuple[str, str], bytes]:
     try:
-        yield {pair: kernels.compile_cubin(*pair) for pair in wanted}
+        return {pair: kernels.compile_cubin(*pair) for pair in wanted}
     except Unsupported as error:
-        yield Refusal(str(error))
+        raise Refusal(str(error)) from None

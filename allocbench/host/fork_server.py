@@ -20,8 +20,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
+Task = Callable[[], Iterable[Any]]
+"""It must survive pickling, as a `partial` of a module's function does."""
+
 _SET_PARENT_DEATH_SIGNAL = 1
-_LAZY_IMPORTS = ("numpy.ctypeslib", "numpy.ma", "numpy.random")
+_LAZY_IMPORTS = ("cuda.bindings.driver", "numpy.ctypeslib", "numpy.ma", "numpy.random")
 """Each worker would spend a tenth of a second on these."""
 
 
@@ -31,21 +34,22 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def _preload(library: str, modules: list[str]) -> None:
-    """What fails here fails again in the worker, which reports it."""
+def _preload(library: str, modules: Iterable[str]) -> None:
+    """Loads what every worker needs. What fails here fails again in the worker, which says so."""
     with suppress(OSError):
         ctypes.CDLL(library, os.RTLD_GLOBAL)  # later loads of libcuda.so.1 get this one
-    for module in ("allocbench.measure.worker", "cuda.bindings.driver", *_LAZY_IMPORTS, *modules):
+    import allocators
+    from allocbench.measure import suite, worker  # noqa: F401
+
+    for module in (*_LAZY_IMPORTS, *modules):
         with suppress(Exception):
             importlib.import_module(module)
-    importlib.import_module("allocbench.measure.suite").suites()
-    importlib.import_module("allocators").names()
+    suite.suites()
+    allocators.names()
     gc.freeze()
 
 
-def _work(
-    task: Callable[[], Iterable[Any]], results: Connection, log: int, parent: int
-) -> NoReturn:
+def _work(task: Task, results: Connection, log: int, parent: int) -> NoReturn:
     code = 1
     try:
         die_with(parent)
@@ -61,8 +65,8 @@ def _work(
         os._exit(code)
 
 
-def _supervise(task: Callable[[], Iterable[Any]], seconds: float, harness: Connection) -> None:
-    """Sends ("result", value) for each that the task yields, then ("end", (timed out, failure))."""
+def _supervise(task: Task, seconds: float, harness: Connection) -> None:
+    """Sends ("result", value) for each that the task yields, then ("end", how it ended)."""
     receiver, sender = Pipe(duplex=False)
     with receiver, tempfile.TemporaryFile() as log:
         parent, deadline = os.getpid(), time.monotonic() + seconds
@@ -77,19 +81,13 @@ def _supervise(task: Callable[[], Iterable[Any]], seconds: float, harness: Conne
             os.kill(child, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         log.seek(max(0, log.seek(0, os.SEEK_END) - 400))
-        last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-    failure = None
-    if timed_out:
-        failure = f"the worker was ended after {seconds:g} s"
-    elif code:
-        how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        failure = f"the worker {how}" + (f": {last_words}" if last_words else "")
-    harness.send(("end", (timed_out, failure)))
+        last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    harness.send(("end", (timed_out, code, last_line)))
 
 
 def main(descriptor: str, harness_pid: str, library: str, *modules: str) -> None:
     die_with(int(harness_pid))
-    _preload(library, list(modules))
+    _preload(library, modules)
     harness = Connection(int(descriptor))
     with suppress(EOFError, ConnectionError):
         harness.send("ready")

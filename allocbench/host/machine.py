@@ -1,63 +1,25 @@
-"""The machine that is measured: its drivers, its GPUs, and the right to use them alone."""
+"""The machine that is measured: the chosen drivers and GPUs."""
 
 from __future__ import annotations
 
 import platform
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from importlib import metadata
 from itertools import permutations
-from pathlib import Path
 from typing import Any
 
-from allocators.sizes import MiB, format_size
 from allocbench.errors import Refusal
-from allocbench.host import driver_queries, exclusive, nvml, probes, system
-from allocbench.host.driver_queries import Gpu, Library
-from allocbench.host.forks import LIBRARY, Forks, Task
-from allocbench.host.keeper import kept_open
+from allocbench.host import driver_queries, exclusive, probes, system
+from allocbench.host.drivers import SYSTEM_DRIVER, Driver
+from allocbench.host.links import link_kind
 from allocbench.measure import meter
 from allocbench.measure.timing import REFERENCE_VERSION
 from allocbench.measure.worker import WorkerConfig
-from allocbench.store.run import SAME_DEVICE
 
-SYSTEM_DRIVER = "system"
-NO_PEER_ACCESS = "none"
-LINK_KINDS = ("nvlink", "pcie", "cross-numa", "peer", NO_PEER_ACCESS, "nvlink-rank1", "peer-rank1")
 _PROBE_SECONDS = 20
-_MEMORY_DRIFT = 64 * MiB  # less than any context takes
-
-
-@dataclass
-class Driver:
-    forks: Forks
-    library: Library | None
-    """None on a host with no NVIDIA driver."""
-
-
-def driver_folder(name: str) -> Path | None:
-    if name == SYSTEM_DRIVER:
-        return None
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        raise Refusal(
-            f"--driver {name} is not a folder; name one that holds {LIBRARY}, or 'system'"
-        )
-    if not (folder / LIBRARY).exists():
-        raise Refusal(f"--driver {name} holds no {LIBRARY}")
-    return folder.resolve()
-
-
-def _ask(forks: Forks, task: Task, seconds: float) -> Any:
-    outcome = forks.run(task, seconds)
-    if not outcome.results:
-        where = f"--driver {forks.folder}" if forks.folder else "the NVIDIA driver"
-        raise Refusal(f"{where} failed to start: {outcome.failure}")
-    if isinstance(outcome.results[0], Refusal):
-        raise outcome.results[0]
-    return outcome.results[0]
+_COMPILE_SECONDS = 120
 
 
 class Host:
@@ -69,9 +31,9 @@ class Host:
                 nearest = f"did you mean {len(visible) - 1}?" if visible else "this host has no GPU"
                 raise Refusal(f"unknown device {index}; {nearest}")
         self.devices = tuple(devices or range(len(visible)))
-        """One for each lane."""
-        self.gpus: dict[int, Gpu] = {index: visible[index] for index in self.devices}
-        self._first_free: dict[tuple[int, int], int] = {}
+        """The device of each lane."""
+        self.gpus = {index: visible[index] for index in self.devices}
+        self.watch = exclusive.Watch(self.gpus)
 
     @classmethod
     @contextmanager
@@ -81,14 +43,11 @@ class Host:
         """Finds out what is there, without making a context on any GPU."""
         if platform.system() != "Linux":
             raise Refusal("measuring needs Linux")
-        folders = [driver_folder(name) for name in drivers or [SYSTEM_DRIVER]]
         seconds = max(patience or 60, 5)
         with ExitStack() as stack:
-            all_forks = [stack.enter_context(closing(Forks(folder))) for folder in folders]
-            found = [
-                Driver(forks, _ask(forks, partial(driver_queries.identify, forks.folder), seconds))
-                for forks in all_forks
-            ]
+            found = [Driver(name, stack) for name in drivers or [SYSTEM_DRIVER]]
+            for each in found:
+                each.library = each.ask(seconds, driver_queries.identify, each.forks.folder)
             if drivers and not all(driver.library for driver in found):
                 raise Refusal(f"--driver {SYSTEM_DRIVER}: no NVIDIA driver is installed")
             seen = {tuple(gpu.uuid for gpu in d.library.gpus) for d in found if d.library}
@@ -98,56 +57,41 @@ class Host:
 
     @contextmanager
     def claim(self, allow_busy: bool) -> Iterator[str | None]:
-        """Locks the GPUs. Gives the reason why the run is disturbed, if it is."""
+        """Locks the GPUs and keeps the driver open. Yields what disturbs the run, if anything."""
         with ExitStack() as stack:
             for gpu in self.gpus.values():
                 stack.enter_context(exclusive.locked(gpu.uuid, f"GPU {gpu.index}"))
-            busy = next(filter(None, map(exclusive.other_work, self.gpus.values())), None)
-            if busy and not allow_busy:
+            if (busy := self.watch.other_work()) and not allow_busy:
                 raise exclusive.Busy(f"{busy}; wait for it, or pass --allow-busy")
-            if library := self.drivers[0].library:
-                stack.enter_context(kept_open(library.path, self._patience))
+            self.drivers[0].keep_open(self._patience, stack)
             yield busy
-
-    @property
-    def can_see_processes(self) -> bool:
-        return all(nvml.computing_processes(gpu.uuid) is not None for gpu in self.gpus.values())
-
-    def disturbance(self, driver: Driver, free_bytes: dict[int, int]) -> str | None:
-        """Looks for another process after a sample, by NVML and by the memory the worker found."""
-        for index, free in free_bytes.items():
-            first = self._first_free.setdefault((id(driver), index), free)
-            if abs(free - first) > _MEMORY_DRIFT and not self.gpus[index].integrated:
-                moved = format_size(abs(free - first))
-                return f"another process moved the free memory of GPU {index} by {moved}"
-        return next(filter(None, map(exclusive.other_processes, self.gpus.values())), None)
 
     @cached_property
     def free_bytes(self) -> dict[int, int]:
-        """By device, under the driver that leaves least."""
-        if not self.gpus:
-            return {}
-        task = partial(driver_queries.free_bytes, list(self.gpus))
-        answers = [_ask(driver.forks, task, self._patience) for driver in self.drivers]
+        """Each device's free memory, under the driver that leaves least."""
+        question = (self._patience, driver_queries.free_bytes, list(self.gpus))
+        answers = [driver.ask(*question) for driver in self.drivers if self.gpus]
         return {index: min(answer[index] for answer in answers) for index in self.gpus}
 
-    def site(self, modules: Iterable[str]) -> WorkerConfig:
+    def worker_config(self, modules: Iterable[str]) -> WorkerConfig:
+        """Compiles those files of kernels, and finds the CPUs near each GPU."""
         wanted = {(name, gpu.architecture) for name in modules for gpu in self.gpus.values()}
-        task = partial(driver_queries.compile_all, sorted(wanted))
         cpus = {index: system.cpus_near(gpu.pci_address) for index, gpu in self.gpus.items()}
-        return WorkerConfig(cpus, _ask(self.drivers[0].forks, task, 120) if wanted else {})
+        question = (_COMPILE_SECONDS, driver_queries.compile_all, sorted(wanted))
+        return WorkerConfig(cpus, self.drivers[0].ask(*question) if wanted else {})
 
-    def probe(self, driver: Driver, site: WorkerConfig) -> dict[str, dict[str, str]]:
+    def probe(self, driver: Driver, config: WorkerConfig) -> dict[str, probes.Answer]:
         seconds = min(self._patience, _PROBE_SECONDS)
-        return probes.run_probes(driver.forks, self.devices, site, seconds) if self.devices else {}
+        return probes.run_probes(driver.forks, self.devices, config, seconds)
 
     @cached_property
     def links(self) -> dict[tuple[int, int], str]:
         """The kind of link from each lane to each other lane."""
-        gpus = [self.gpus[index] for index in self.devices]
-        return {(a, b): _link(gpus[a], gpus[b]) for a, b in permutations(range(len(gpus)), 2)}
+        lanes = permutations(enumerate(self.gpus[index] for index in self.devices), 2)
+        return {(a, b): link_kind(source, target) for (a, source), (b, target) in lanes}
 
     def environment(self, driver: Driver) -> dict[str, Any]:
+        """Describes the software and the hardware, as a run stores them."""
         return {
             "allocbench": metadata.version("allocbench"),
             "code": system.code_digest(),
@@ -168,15 +112,3 @@ class Host:
             ],
             "links": {f"{a}>{b}": kind for (a, b), kind in self.links.items()},
         }
-
-
-def _link(source: Gpu, target: Gpu) -> str:
-    if source.index == target.index:
-        return SAME_DEVICE
-    if target.index not in source.peer_ranks:
-        return NO_PEER_ACCESS
-    nvlink = nvml.joined_by_nvlink(source.uuid, target.uuid)
-    near = system.numa_node(source.pci_address) == system.numa_node(target.pci_address)
-    kind = "peer" if nvlink is None else "nvlink" if nvlink else "pcie" if near else "cross-numa"
-    slower = source.peer_ranks[target.index] - min(source.peer_ranks.values())
-    return f"{kind}-rank{slower}" if slower and kind in ("peer", "nvlink") else kind

@@ -20,7 +20,7 @@ def sources(host: Host) -> Iterator[str]:
         yield "Cores are shared by two threads: a busy sibling can halve the speed of a call."
     if " hypervisor" in (read_setting("/proc/cpuinfo") or ""):
         yield "This is a virtual machine: neighbours can slow it, so compare drivers interleaved."
-    if not host.can_see_processes:
+    if any(nvml.computing_processes(gpu.uuid) is None for gpu in host.gpus.values()):
         yield "NVML can't list the GPU's processes: only its free memory is watched for others."
     for gpu in host.gpus.values():
         if gpu.integrated:

@@ -1,49 +1,38 @@
 """What NVML knows. Any call may be missing or denied, and then the answer is None."""
 
-import importlib
 from functools import cache
 from typing import Any
 
 
-def _pynvml() -> Any:
-    """Imported on first use: `report` imports the suites, and so this module."""
-    return importlib.import_module("pynvml")
-
-
-def _errors() -> tuple[type[Exception], ...]:
-    """Some functions that the library lacks raise an exception that is no NVMLError."""
-    error = _pynvml().NVMLError
-    return error, getattr(_pynvml(), "NVMLLibraryMismatchError", error)
-
-
 @cache
-def _started() -> bool:
+def _library() -> Any:
+    import pynvml  # on first use: `report` imports the suites, and so this module
+
     try:
-        _pynvml().nvmlInit()
-    except _pynvml().NVMLError:
-        return False
-    return True
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
 
 
 def _ask(function: str, *arguments: object) -> Any:
-    if not _started() or None in arguments:
+    if not (nvml := _library()) or None in arguments:
         return None
     try:
-        return getattr(_pynvml(), f"nvml{function}")(*arguments)
-    except _errors():
-        return None
+        return getattr(nvml, f"nvml{function}")(*arguments)
+    except (nvml.NVMLError, getattr(nvml, "NVMLLibraryMismatchError", nvml.NVMLError)):
+        return None  # some functions that the library lacks raise the second, which is no NVMLError
 
 
 def _handle(uuid: str) -> Any:
-    """By UUID, since NVML and CUDA order devices differently."""
+    """Finds a device by its UUID, since NVML and CUDA order devices differently."""
     return _ask("DeviceGetHandleByUUID", f"GPU-{uuid}") or _ask(
         "DeviceGetHandleByUUID", f"MIG-{uuid}"
     )
 
 
 def kernel_driver() -> str | None:
-    version = _ask("SystemGetDriverVersion")
-    return str(version) if version else None
+    return str(_ask("SystemGetDriverVersion") or "") or None
 
 
 def computing_processes(uuid: str) -> list[int] | None:
@@ -62,6 +51,6 @@ def persistent(uuid: str) -> bool | None:
 
 
 def joined_by_nvlink(uuid: str, other: str) -> bool | None:
-    index = _pynvml().NVML_P2P_CAPS_INDEX_NVLINK
+    index = _library() and _library().NVML_P2P_CAPS_INDEX_NVLINK
     status = _ask("DeviceGetP2PStatus", _handle(uuid), _handle(other), index)
-    return None if status is None else bool(status == _pynvml().NVML_P2P_STATUS_OK)
+    return None if status is None else bool(status == _library().NVML_P2P_STATUS_OK)

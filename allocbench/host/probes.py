@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import permutations
+from typing import NamedTuple
 
-from allocators import CudaError, OutOfMemory, TooManyPeers, Unsupported, cuda
+from allocators import CudaError, TooManyPeers, Unsupported, cuda
 from allocators.sizes import KiB
+from allocbench.host.driver_queries import DRIVER_ERRORS
 from allocbench.host.forks import Forks
-from allocbench.measure import kernels
 from allocbench.measure.bench import Bench
 from allocbench.measure.lane import Lane
 from allocbench.measure.sequence import OpSequence
@@ -24,15 +25,22 @@ from allocbench.measure.verify import WORD, WrongData, new_seed
 from allocbench.measure.worker import WorkerConfig, one_line, open_bench
 from allocbench.workloads.routes import PeerCopy, Route, enable_peer_access
 
+BEHAVIOUR = "behaviour"
 KERNELS = ("core", "heap")
-"""What the `WorkerConfig` should hold. Without `heap`, its probe compiles it."""
+"""What the `WorkerConfig` must hold."""
 
 _BYTES = 64 * KiB
 _CLOSED_POOL = "async-pool:peers=false"
 _SPINS_NS = (20_000_000, 200_000_000)
 _NOT_READY = 600
 
-Answer = dict[str, str]
+
+class Answer(NamedTuple):
+    result: str
+    """One of yes, no and n/a."""
+    detail: str = ""
+    cause: str = ""
+    """For a "no": `BEHAVIOUR`, or the driver's function that failed, or nothing."""
 
 
 class No(Exception):
@@ -47,11 +55,11 @@ class Rig:
     """Writes and checks the pattern with kernels alone, so that a broken kind of copy spoils only
     the probes that make it. Nothing is freed, since the process is thrown away."""
 
-    def __init__(self, bench: Bench, site: WorkerConfig) -> None:
-        self.bench, self.site, self.lane = bench, site, bench.lane
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.lane = bench, bench.lane
         self.cell = ctypes.c_uint64.from_address(self.block("zero-copy"))
         self.cell_address = ctypes.addressof(self.cell)
-        """Of a word that kernels and the host can both read and write."""
+        """The address of a word that kernels and the host can both read and write."""
 
     def block(self, spec: str, lane: Lane | None = None) -> int:
         lane = lane or self.lane
@@ -59,16 +67,8 @@ class Rig:
         lane.stream.wait()
         return pointer
 
-    def pool_block(self, spec: str) -> int:
-        try:
-            return self.block(spec)
-        except TooManyPeers:
-            raise
-        except Unsupported:
-            raise NotApplicable("there are no memory pools") from None
-
     def other_lane(self) -> Lane:
-        """A peer of the first lane if it has one."""
+        """Returns another lane: a peer of the first, if it has one."""
         if not (others := self.bench.lanes[1:]):
             raise NotApplicable("needs two GPUs")
         return max(others, key=lambda lane: lane.device.can_access(self.lane.device))
@@ -97,16 +97,25 @@ class Rig:
         if self.cell.value:
             raise WrongData("the calls succeeded and the bytes are wrong")
 
-    def send(self, passage: PeerCopy, target: int, source: int) -> None:
-        seed = self.fill(source, passage.sender)
-        passage.send(target, source, _BYTES)
-        self.check(target, passage.receiver, seed)
+    def send(self, copy: PeerCopy, target: int, source: int) -> None:
+        seed = self.fill(source, copy.sender)
+        copy.send(target, source, _BYTES)
+        self.check(target, copy.receiver, seed)
 
     def is_sound(self) -> bool:
-        with suppress(CudaError, OutOfMemory, Unsupported):
+        with suppress(*DRIVER_ERRORS):
             self.bench.drain()
             return True
         return False
+
+
+def _with_pools(function: Callable[..., int], *arguments: object) -> int:
+    try:
+        return function(*arguments)
+    except TooManyPeers:
+        raise
+    except Unsupported:
+        raise NotApplicable("there are no memory pools") from None
 
 
 def _gives_memory(spec: str, rig: Rig) -> None:
@@ -116,19 +125,19 @@ def _gives_memory(spec: str, rig: Rig) -> None:
 
 def _registers_host_memory(rig: Rig) -> None:
     # Kernels may have to use another address for it, so the bytes go in and out by copies.
-    registered, passage = rig.block("registered"), PeerCopy(Route.DIRECT, rig.lane, rig.lane)
+    registered, copy = rig.block("registered"), PeerCopy(Route.DIRECT, rig.lane, rig.lane)
     source, target = rig.block("cuda-malloc"), rig.block("cuda-malloc")
     seed = rig.fill(source, rig.lane)
-    passage.send(registered, source, _BYTES)
-    passage.send(target, registered, _BYTES)
+    copy.send(registered, source, _BYTES)
+    copy.send(target, registered, _BYTES)
     rig.check(target, rig.lane, seed)
 
 
 def _frees_without_waiting(spec: str, rig: Rig) -> None:
-    """The longer kernel tells a free that waits from a thread that was held up."""
+    """Frees beside a kernel. The longer kernel tells a free that waits from a delayed thread."""
     busy = rig.lane.streams(2)[1]
     for nanoseconds in _SPINS_NS:
-        pointer = rig.pool_block(spec) if spec == _CLOSED_POOL else rig.block(spec)
+        pointer = _with_pools(rig.block, spec) if spec == _CLOSED_POOL else rig.block(spec)
         OpSequence(rig.lane).launch("spin", busy, 1, nanoseconds).run()
         rig.bench.helper(spec).free(pointer, _BYTES, rig.lane.stream.handle)
         try:
@@ -141,8 +150,7 @@ def _frees_without_waiting(spec: str, rig: Rig) -> None:
 
 
 def _copies_into_heap(rig: Rig) -> None:
-    key = ("heap", kernels.architecture(rig.lane.device))
-    rig.lane.load("heap", {key: rig.site.cubins.get(key) or kernels.compile_cubin(*key)})
+    rig.bench.load_kernels("heap")
     rig.cell.value = _BYTES
     rig.launch("malloc_each", rig.lane, rig.cell_address, 1)
     if not (target := rig.cell.value):
@@ -154,14 +162,14 @@ def _copies_into_heap(rig: Rig) -> None:
 
 
 def _copies_pool_memory(kind: str, peers: bool, rig: Rig) -> None:
-    """Between a pool on the first device and other memory, both ways unless `kind` names one."""
+    """Copies between the first device's pool and other memory, both ways unless `kind` is one."""
     near = rig.lane
     if peers:
         if not rig.other_lane().device.can_access(near.device):
             raise NotApplicable("no GPU can access the first")
         enable_peer_access(rig.bench.lanes)
     opened = peers or (kind in _NEED_AN_OPEN_POOL and len(rig.bench.lanes) > 1)
-    pooled = rig.pool_block("async-pool" if opened else _CLOSED_POOL)
+    pooled = _with_pools(rig.block, "async-pool" if opened else _CLOSED_POOL)
     crosses = kind == "across-devices" or (kind in _ROUTES and len(rig.bench.lanes) > 1)
     far = rig.other_lane() if crosses else near
     plain = rig.block("zero-copy" if kind in ("h2d", "d2h") else "cuda-malloc", far)
@@ -179,10 +187,7 @@ def _copies_pool_memory(kind: str, peers: bool, rig: Rig) -> None:
 
 
 def _default_pool(lane: Lane) -> object:
-    try:
-        return cuda.call("cuDeviceGetDefaultMemPool", lane.device.handle)
-    except Unsupported:
-        raise NotApplicable("there are no memory pools") from None
+    return _with_pools(cuda.call, "cuDeviceGetDefaultMemPool", lane.device.handle)
 
 
 def _default_pool_starts_open(rig: Rig) -> None:
@@ -234,27 +239,28 @@ PROBES: dict[str, Callable[[Rig], None]] = {
 }
 
 
-def _answer(result: str, detail: str = "") -> Answer:
-    return {"result": result, "detail": detail}
+def to_stored(answers: dict[str, Answer]) -> dict[str, dict[str, str]]:
+    return {name: {"result": each.result, "detail": each.detail} for name, each in answers.items()}
 
 
 def _ask(
-    names: list[str], setup: Setup, site: WorkerConfig, seconds: float
+    names: list[str], setup: Setup, config: WorkerConfig, seconds: float
 ) -> Iterator[Answer | None]:
     """Yields None once CUDA has started, then answers until a probe breaks a context."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # ends the process even inside the driver
     signal.setitimer(signal.ITIMER_REAL, seconds * len(setup.devices))
-    rig = Rig(open_bench(setup, site)[0], site)
+    rig = Rig(open_bench(setup, config)[0])
     yield None
     for name in names:
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
             PROBES[name](rig)
-            answer = _answer("yes")
+            answer = Answer("yes")
         except (NotApplicable, TooManyPeers) as error:
-            answer = _answer("n/a", str(error))
-        except (No, WrongData, CudaError, OutOfMemory, Unsupported) as error:
-            answer = _answer("no", one_line(error))
+            answer = Answer("n/a", str(error))
+        except (No, WrongData, *DRIVER_ERRORS) as error:
+            cause = BEHAVIOUR if isinstance(error, No) else getattr(error, "call", "")
+            answer = Answer("no", one_line(error), cause)
         sound = rig.is_sound()
         yield answer
         if not sound:
@@ -262,22 +268,19 @@ def _ask(
 
 
 def run_probes(
-    forks: Forks, devices: tuple[int, ...], site: WorkerConfig, seconds: float
-) -> dict[str, dict[str, str]]:
-    """Every probe's `result` and `detail`. `seconds` is the deadline of each one."""
-    if not devices:
-        return {name: _answer("n/a", "needs a GPU") for name in PROBES}
+    forks: Forks, devices: tuple[int, ...], config: WorkerConfig, seconds: float
+) -> dict[str, Answer]:
+    """Answers every probe, if there is a device. `seconds` is the deadline of each one."""
     setup = Setup("cuda-malloc", devices=tuple(dict.fromkeys(devices)))
     answers: dict[str, Answer] = {}
-    while names := [name for name in PROBES if name not in answers]:
-        task = partial(_ask, names, setup, site, seconds)
+    while devices and (names := [name for name in PROBES if name not in answers]):
+        task = partial(_ask, names, setup, config, seconds)
         outcome = forks.run(task, seconds * (len(names) + len(devices)))
-        failure = outcome.failure or ""
-        if signal.SIGALRM.name in failure:
-            failure = f"no answer in {seconds:g} s"
+        hung = outcome.signal is signal.SIGALRM
+        failure = f"no answer in {seconds:g} s" if hung else outcome.failure or ""
         if not outcome.results:
-            return answers | {name: _answer("n/a", f"not started: {failure}") for name in names}
+            return answers | {name: Answer("n/a", f"not started: {failure}") for name in names}
         answers |= zip(names, outcome.results[1:], strict=False)
         if failure and (unanswered := names[len(outcome.results) - 1 :]):
-            answers[unanswered[0]] = _answer("no", failure)
+            answers[unanswered[0]] = Answer("no", failure)
     return answers

@@ -22,7 +22,7 @@ def read_setting(path: str) -> str | None:
 
 
 def memory_bytes() -> int:
-    """The host's memory, or the limit of this process's control group if that is less."""
+    """Returns the host's memory, or the limit of this process's control group if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")]
     files = ["/sys/fs/cgroup/memory/memory.limit_in_bytes"]
     if group := re.search(r"^0::(/.*)$", read_setting("/proc/self/cgroup") or "", re.MULTILINE):
@@ -43,7 +43,7 @@ def parse_cpu_list(text: str) -> set[int]:
 
 
 def cpus_near(pci_address: str) -> frozenset[int]:
-    """Of the CPUs that this process may use, those on the device's node; all, if none is."""
+    """Returns this process's CPUs on the device's node, or all of them if none is there."""
     allowed = os.sched_getaffinity(0)
     near = parse_cpu_list(read_setting(f"/sys/bus/pci/devices/{pci_address}/local_cpulist") or "")
     return frozenset(allowed & near or allowed)
@@ -64,7 +64,7 @@ def libraries() -> dict[str, str]:
 
 
 def code_digest() -> str:
-    """A hash of all the source, so that no move of code can leave some out."""
+    """Hashes all the source, so that no move of code can leave some out."""
     digest = hashlib.sha256()
     for name in ("allocators", "allocbench", "allocbench.benchmarks"):
         for path in sorted(Path(importlib.import_module(name).__path__[0]).rglob("*")):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-Probes = Mapping[str, Mapping[str, str]]
+from allocbench.host.probes import BEHAVIOUR, Answer
+
+Probes = Mapping[str, Answer]
 
 _COPIES = {
     "same-device": "cudaMemcpyAsync on one device",
@@ -26,41 +28,39 @@ _IF_NO = {
     "free-without-waiting.pool": "cudaFreeAsync doesn't return while a kernel runs ({}).",
 }
 
-# What every driver is expected to do. These are said only if the probe ran to its end.
+# What every driver is expected to do. Each is said only if the "no" has that cause.
 _USUAL = {
-    ("free-without-waiting.cuda-malloc", "the free returned"): "cudaFree waits for running "
+    ("free-without-waiting.cuda-malloc", BEHAVIOUR): "cudaFree waits for running "
     "kernels, so unloading a model from cudaMalloc memory is slow on a busy GPU.",
-    ("default-pool.starts-open-to-peers", "closed"): "Pool memory is closed to peers until "
+    ("default-pool.starts-open-to-peers", BEHAVIOUR): "Pool memory is closed to peers until "
     "cudaMemPoolSetAccess opens it; cudaDeviceEnablePeerAccess does not.",
-    ("copy-into-kernel-heap", "cuMemcpy"): "Memory from malloc in a kernel can't be a copy's "
-    "target, so a kernel must fill it.",
+    ("copy-into-kernel-heap", "cuMemcpyDtoDAsync"): "Memory from malloc in a kernel can't be a "
+    "copy's target, so a kernel must fill it.",
 }
 
 
 def diagnose(probes: Probes) -> list[str]:
-    """Sentences for `doctor`: faults first, then the usual behaviour that is worth knowing."""
-    failed = {name: probe["detail"] for name, probe in probes.items() if probe["result"] == "no"}
+    """Writes `doctor`'s sentences: faults first, then the usual behaviour that is worth knowing."""
+    failed = {name: probe.detail for name, probe in probes.items() if probe.result == "no"}
     sentences = _pool_copies(probes)
     sentences += [text.format(failed[name]) for name, text in _IF_NO.items() if name in failed]
-    for (name, expected), text in _USUAL.items():
+    for (name, cause), text in _USUAL.items():
         if name in failed:
-            usual = failed[name].startswith(expected)
+            usual = probes[name].cause == cause
             sentences.append(text if usual else f"The probe {name} failed: {failed[name]}.")
     return sentences
 
 
 def _pool_copies(probes: Probes) -> list[str]:
-    def answered(state: str, result: str) -> dict[str, str]:
-        found = {kind: probes.get(f"pool-copy.peers-{state}.{kind}", {}) for kind in _COPIES}
-        return {
-            kind: each["detail"] for kind, each in found.items() if each.get("result") == result
-        }
+    def answered(state: str, result: str) -> dict[str, Answer]:
+        found = {kind: probes.get(f"pool-copy.peers-{state}.{kind}") for kind in _COPIES}
+        return {kind: each for kind, each in found.items() if each and each.result == result}
 
     # The fault's mark is a copy that is refused, and only once peer access is on.
     fault = [
         kind
-        for kind, detail in answered("on", "no").items()
-        if kind in answered("off", "yes") and detail.startswith("cuMemcpyAsync")
+        for kind, answer in answered("on", "no").items()
+        if kind in answered("off", "yes") and answer.cause == "cuMemcpyAsync"
     ]
     sentences = []
     if fault:
@@ -71,7 +71,7 @@ def _pool_copies(probes: Probes) -> list[str]:
     if fault == ["other-context"]:
         sentences.append("Making the stream's context current before each copy avoids it.")
     for state in ("on", "off"):
-        failed = answered(state, "no")
+        failed = {kind: answer.detail for kind, answer in answered(state, "no").items()}
         others = [kind for kind in failed if state == "off" or kind not in fault]
         for detail in dict.fromkeys(failed[kind] for kind in others):
             kinds = _listed(kind for kind in others if failed[kind] == detail)

@@ -27,7 +27,7 @@ def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
             busy = stack.enter_context(host.claim(allow_busy=True))
         except Busy as error:
             busy = locked = str(error)
-        answers = {} if locked else host.probe(host.drivers[0], host.site(probes.KERNELS))
+        answers = {} if locked else host.probe(host.drivers[0], host.worker_config(probes.KERNELS))
         return {
             "host": {
                 "gpu": host.gpus[host.devices[0]].name if library else None,
@@ -39,7 +39,7 @@ def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
             "suites": {
                 name: _answer(why_not_here(suite, host.devices)) for name, suite in suites().items()
             },
-            "probes": answers,
+            "probes": probes.to_stored(answers),
             "diagnosis": diagnose(answers),
             "noise": [*filter(None, [busy]), *noise.sources(host)],
         }

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from allocbench.errors import Refusal
-from allocbench.host import nvml
+from allocbench.host import nvml, probes
+from allocbench.host.drivers import Driver
 from allocbench.host.exclusive import Busy, locked
-from allocbench.host.machine import Driver, Host
+from allocbench.host.machine import Host
 from allocbench.runner import resuming
 from allocbench.runner.plan import Plan, Planner
 from allocbench.runner.progress import progress
@@ -89,7 +90,8 @@ def measurement(
         made = list(unfinished)
         for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
             run.request |= resuming.rule_options(rule) if rule else {}
-            run.probes = host.probe(driver, schedule.site) if occasion.probe else {}
+            answers = host.probe(driver, schedule.config) if occasion.probe else {}
+            run.probes = probes.to_stored(answers)
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
             made.append(RunFile.create(occasion.results, run))

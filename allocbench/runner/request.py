@@ -11,7 +11,7 @@ from typing import Any
 from allocators import Spec, Unsupported, names
 from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
-from allocbench.host.machine import SYSTEM_DRIVER
+from allocbench.host.drivers import SYSTEM_DRIVER
 from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
 from allocbench.traces import Trace, read
 

@@ -11,8 +11,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from allocbench.host import probes
+from allocbench.host.drivers import Driver
 from allocbench.host.forks import TaskResult
-from allocbench.host.machine import Driver, Host
+from allocbench.host.machine import Host
 from allocbench.measure import worker
 from allocbench.measure.suite import suites
 from allocbench.measure.worker import Job, Started
@@ -46,7 +47,7 @@ class Schedule:
             for job in jobs:
                 driver.forks.prepare(job.setup.traits)
         modules = {*probes.KERNELS, *(name for job in jobs for name in suites()[job.suite].kernels)}
-        self.site = host.site(modules)
+        self.config = host.worker_config(modules)
 
     def run(
         self,
@@ -88,13 +89,13 @@ class Schedule:
 
     def _sample(self, number: int, side: DriverRun, job: Job) -> float:
         """Returns the seconds that the process took."""
-        task, began = partial(worker.measure, job, self.site), time.monotonic()
+        task, began = partial(worker.measure, job, self.config), time.monotonic()
         outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
         samples = [result for result in outcome.results if isinstance(result, Sample)]
         samples += _losses(job, side.file.run, outcome, len(samples))
         side.file.add_samples(number, samples, seconds := time.monotonic() - began)
         free = next((each.free_bytes for each in outcome.results if isinstance(each, Started)), {})
-        disturbed = side.file.run.facts.disturbed or self._host.disturbance(side.driver, dict(free))
+        disturbed = side.file.run.facts.disturbed or self._host.watch.disturbance(side.driver, free)
         if disturbed:
             side.file.mark_disturbed(disturbed)
         return seconds

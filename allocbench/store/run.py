@@ -12,6 +12,7 @@ from allocators.sizes import exact_size
 
 Params = Mapping[str, str | int]
 SAME_DEVICE = "same device"
+NO_PEER_ACCESS = "none"
 DECISIVE_ROUNDS = 8
 
 

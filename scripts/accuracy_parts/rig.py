@@ -122,7 +122,7 @@ class Rig:
         return [found[row] for row in range(len(cases))]
 
     def _look_for_others(self, started: worker.Started) -> None:
-        if reason := self.host.disturbance(self.host.drivers[0], dict(started.free_bytes)):
+        if reason := self.host.watch.disturbance(self.host.drivers[0], started.free_bytes):
             self.note(f"Disturbed: {reason}")
 
     def bare(self, *arguments: object) -> dict[str, float]:

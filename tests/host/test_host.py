@@ -83,3 +83,27 @@ def test_a_process_that_arrives_later_marks_the_run(cli, seen_by):
     run.communicate()
     expected = "pid 4242" if seen_by == "nvml" else "moved the free memory of GPU 0 by 1 GiB"
     assert expected in History(cli.results).find(None).facts.disturbed
+
+
+NOTEBOOK = """
+import os, sys, threading
+from pathlib import Path
+from allocators import cuda
+from allocbench.cli import app
+
+cuda.Device(0).call("cuMemAlloc", 1 << 20)
+Path(os.environ["STANDIN_BUSY_FILE"]).write_text(str(os.getpid()))
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+(cell := threading.Thread(target=app, args=[sys.argv[1:]])).start()
+cell.join()
+"""
+
+
+@pytest.mark.slow
+def test_a_caller_that_has_a_context_and_threads_is_not_another_process(cli):
+    libraries = f"{cli.driver(devices=1)[1]}:{cli.env['LD_LIBRARY_PATH']}"
+    variables = {"LD_LIBRARY_PATH": libraries, "STANDIN_BUSY_FILE": str(cli.folder / "busy")}
+    command = [sys.executable, "-c", NOTEBOOK, "run", "--rounds=1", *hot_load(cli, "slab")]
+    subprocess.run(command, cwd=cli.folder, env=cli.env | variables | {"STANDIN_LOAD": "0"})
+    run = History(cli.results).find(None).load()
+    assert (run.facts.complete, run.facts.disturbed, run.has_fault) == (True, None, False)

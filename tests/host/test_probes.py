@@ -9,9 +9,9 @@ USUAL_NO = {"free-without-waiting.cuda-malloc", "copy-into-kernel-heap"}
 USUAL_NO_WITH_PEERS = USUAL_NO | {"default-pool.starts-open-to-peers"}
 
 
-def probe(drivers, devices=None, seconds=30, kernels=KERNELS):
+def probe(drivers, devices=None, seconds=30):
     with Host.open(drivers, devices) as host:
-        return run_probes(host.drivers[0].forks, host.devices, host.site(kernels), seconds)
+        return run_probes(host.drivers[0].forks, host.devices, host.worker_config(KERNELS), seconds)
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def probe_standin(tmp_path):
 
 
 def having(result, probes):
-    return {name for name, answer in probes.items() if answer["result"] == result}
+    return {name for name, answer in probes.items() if answer.result == result}
 
 
 def pool_copies(state, *kinds):
@@ -31,14 +31,14 @@ def pool_copies(state, *kinds):
 
 
 def test_one_healthy_gpu(any_driver):
-    probes = probe(any_driver[1:], [0, 0], kernels=["core"])
+    probes = probe(any_driver[1:], [0, 0])
     assert list(probes) == list(PROBES)
     assert having("no", probes) == USUAL_NO, probes
     assert having("yes", probes) == {
         *("pools", "vmm", "host-registration", "free-without-waiting.pool"),
         *pool_copies("off", "same-device", "h2d", "d2h", "peer-api", "staged"),
     }
-    assert {probes[name]["detail"] for name in having("n/a", probes)} == {"needs two GPUs"}
+    assert {probes[name].detail for name in having("n/a", probes)} == {"needs two GPUs"}
     first, second = diagnose(probes)
     assert "cudaFree waits" in first
     assert "a kernel must fill it" in second
@@ -48,7 +48,7 @@ def test_healthy_peers(probe_standin):
     probes = probe_standin(devices=3)
     assert having("no", probes) == USUAL_NO_WITH_PEERS
     assert not having("n/a", probes)
-    assert probes["default-pool.starts-open-to-peers"]["detail"].count(">") == 6
+    assert probes["default-pool.starts-open-to-peers"].detail.count(">") == 6
     assert "11.2" not in " ".join(diagnose(probes))
 
 
@@ -80,7 +80,7 @@ def test_the_limit_on_peers_is_no_fault(probe_standin):
     probes = probe_standin(devices=3, most_peers=1)
     assert having("no", probes) == USUAL_NO_WITH_PEERS
     assert "peer-copy" in having("n/a", probes)
-    assert all("too many peers" in probes[name]["detail"] for name in having("n/a", probes))
+    assert all("too many peers" in probes[name].detail for name in having("n/a", probes))
 
 
 def test_missing_features(probe_standin):
@@ -103,8 +103,8 @@ def test_a_copy_that_writes_nothing_is_not_taken_for_the_pool_fault(probe_standi
 def test_a_crash_or_a_hang_costs_its_own_probe(probe_standin):
     probes = probe_standin(seconds=3, devices=1, crash="cuMemCreate", hang="cuMemHostRegister")
     assert having("no", probes) == USUAL_NO | {"vmm", "host-registration"}
-    assert "died of" in probes["vmm"]["detail"]
-    assert probes["host-registration"]["detail"] == "no answer in 3 s"
+    assert "died of" in probes["vmm"].detail
+    assert probes["host-registration"].detail == "no answer in 3 s"
 
 
 def test_a_broken_context_is_not_used_again(probe_standin):

@@ -1,6 +1,7 @@
 // As much of NVML as allocbench asks for. It reads these environment variables at each call:
 //   STANDIN_KERNEL_DRIVER  the kernel driver's version
 //   STANDIN_BUSY_FILE      a file that lists the pids computing on every device
+//   STANDIN_LOAD           the utilisation in percent; 100 if a pid is listed, and otherwise 0
 //   STANDIN_MEMORY         bytes a device
 //   STANDIN_NVML_DENY      if set, queries about a device are refused
 //   STANDIN_NVLINK_GROUP   NVLink joins runs of this many devices; if unset, NVML can't tell
@@ -73,7 +74,7 @@ API int nvmlDeviceGetMemoryInfo(void*, Memory* out) {
 }
 
 API int nvmlDeviceGetUtilizationRates(void*, Utilization* out) {
-  *out = {busy() ? 100u : 0u, 0};
+  *out = {unsigned(atoi(setting("STANDIN_LOAD", busy() ? "100" : "0"))), 0};
   return permission();
 }
 

@@ -1,0 +1,66 @@
+"""A CUDA driver, which is only ever loaded and asked in other processes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from multiprocessing.connection import wait
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any, TypeVar, cast
+
+from allocbench.errors import Refusal
+from allocbench.host.driver_queries import Library, label
+from allocbench.host.forks import LIBRARY, Forks
+
+SYSTEM_DRIVER = "system"
+_KEEPER = """
+import ctypes, sys
+ctypes.CDLL(None).prctl(1, 9)  # dies with the harness, even inside the driver
+ctypes.CDLL(sys.argv[1]).cuInit(0)
+print(flush=True)
+sys.stdin.read()
+"""
+
+T = TypeVar("T")
+
+
+class Driver:
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        """Starts the driver's fork server, which ends with the stack."""
+        folder = None if name == SYSTEM_DRIVER else Path(name).expanduser()
+        if folder and not folder.is_dir():
+            advice = f"name one that holds {LIBRARY}, or '{SYSTEM_DRIVER}'"
+            raise Refusal(f"--driver {name} is not a folder; {advice}")
+        if folder and not (folder / LIBRARY).exists():
+            raise Refusal(f"--driver {name} holds no {LIBRARY}")
+        self.forks = stack.enter_context(closing(Forks(folder and folder.resolve())))
+        self.library: Library | None = None
+        """What the workers have loaded. It stays None on a host with no NVIDIA driver."""
+
+    def ask(self, seconds: float, question: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function in a fresh worker, and returns its result or raises its refusal."""
+        outcome = self.forks.run(partial(_answer, question, *arguments), seconds)
+        if not outcome.results:
+            raise Refusal(f"{label(self.forks.folder)} failed to start: {outcome.failure}")
+        if isinstance(outcome.results[0], Refusal):
+            raise outcome.results[0]
+        return cast(T, outcome.results[0])
+
+    def keep_open(self, seconds: float, stack: ExitStack) -> None:
+        """Holds the driver in a process that makes no context. Otherwise, or if that fails, the
+        kernel driver sets the GPU up for each worker and takes it down again."""
+        if self.library:
+            command = [sys.executable, "-ISc", _KEEPER, self.library.path]
+            keeper = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True)
+            stack.callback(stack.enter_context(keeper).kill)
+            wait([pipe.fileno() for pipe in (keeper.stdout,) if pipe], seconds)
+
+
+def _answer(question: Callable[..., T], *arguments: Any) -> Iterator[T | Refusal]:
+    try:
+        yield question(*arguments)
+    except Refusal as refusal:
+        yield refusal
