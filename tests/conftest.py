@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import standin
 from commands import Cli
+from in_process import InProcess
 from remote import Remote
 
 
@@ -27,6 +28,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)
+
+
+@pytest.fixture
+def here(tmp_path):
+    """The command line, called in this process."""
+    return InProcess(tmp_path)
 
 
 @pytest.fixture(params=BOTH_DRIVERS)

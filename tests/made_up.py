@@ -5,6 +5,7 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
+from allocbench.store import format
 from allocbench.store.files import RunFile
 from allocbench.store.run import Facts, Metric, Role, Row, Run, Sample, Status, SuiteInfo, Value
 
@@ -15,7 +16,7 @@ METRICS = {
     "startup": Metric("seconds"),
     "peak_bytes": Metric("bytes", Role.HEADLINE),
 }
-K = {"warm_load": 1, "cold_load": 0.5, "startup": 0.5}
+CPU_EXPONENTS = {"warm_load": 1, "cold_load": 0.5, "startup": 0.5}
 _serial = itertools.count()
 
 
@@ -34,7 +35,7 @@ def make_run(
     **facts,
 ):
     """Times are 1 ms and bytes 1 GiB, times `factors[allocator, metric]`. `cpu` slows the
-    reference, and each time by its k. `failures[allocator]` is a status and the rounds with it."""
+    reference and the times. `failures[allocator]` is a status and the rounds with it."""
     number = next(_serial)
     rng = random.Random(number if seed is None else seed)
     started = datetime.now(UTC) - timedelta(days=days_ago, milliseconds=-number)
@@ -59,9 +60,11 @@ def make_run(
         scale = {name: (factors or {}).get((row.allocator, name), 1) for name in METRICS}
         metrics = {
             name: Value(
-                1e-3 * scale[name] * cpu**k * math.exp(rng.gauss(0, noise)), REFERENCE * cpu, k
+                1e-3 * scale[name] * cpu**power * math.exp(rng.gauss(0, noise)),
+                REFERENCE * cpu,
+                power,
             )
-            for name, k in K.items()
+            for name, power in CPU_EXPONENTS.items()
         }
         metrics["peak_bytes"] = Value(int(scale["peak_bytes"] * 2**30))
         row.samples.append(Sample(index, metrics=metrics, round=turn))
@@ -74,9 +77,12 @@ def store(results, run):
     """Writes a run as the harness would, and returns its path."""
     complete, run.facts.complete = run.facts.complete, False
     file = RunFile.create(results, run)
-    for row in run.rows:
-        for sample in row.samples:
-            file.add_samples(sample.round, [sample], 1)
+    with file.path.open("ab") as lines:
+        for sample in (sample for row in run.rows for sample in row.samples):
+            lines.write(
+                format.to_line(format.encode_samples(sample.round, [sample]) | {"seconds": 1})
+            )
+    file = RunFile(file.path)
     if complete:
         file.finish()
     run.facts.complete = complete

@@ -1,7 +1,7 @@
 """`allocbench compare`."""
 
+import os
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from allocbench.cli import options
 from allocbench.cli.options import DEFAULT_RESULTS
-from allocbench.errors import Refusal
 
 
 def compare(
@@ -27,27 +26,17 @@ def compare(
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Give the verdict: exit 0 for pass, 1 for fail and 3 for inconclusive."""
-    from allocbench.store.opening import open_history
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would keep a fleet's work on one core
     from allocbench.text import document
-    from allocbench.verdict import comparing, documents
-    from allocbench.verdict.comparison import of_fleet
+    from allocbench.verdict.comparing import compare_stored
 
     options.at_most_one(json=json, markdown=markdown)
-    rule, history = options.parse_rule(margin, limit, system_limit), open_history(results)
-    if comparing.is_driver_version(old) and comparing.is_driver_version(new):
-        made, left_out = comparing.compare_fleet(history, old, new, hosts or "*", rule)
-        data = partial(documents.fleet_json, made, left_out)
-        text = partial(documents.fleet_document, made, left_out, everything)
-    elif hosts is not None:
-        raise Refusal("--hosts goes with two drivers' versions, as in `compare 570 580`")
-    else:
-        made, left_out = [comparing.compare_named(history, old, new, rule)], {}
-        data = partial(documents.as_json, made[0])
-        text = partial(documents.document, made[0], everything)
+    rule = options.parse_rule(margin, limit, system_limit)
+    found = compare_stored(old, new, results, hosts, rule)
     if json:
-        options.print_json(data())
+        options.print_json(found.to_dict())
     elif markdown:
-        sys.stdout.write(document.markdown(text()))
+        sys.stdout.write(document.markdown(found.document(everything)))
     else:
-        document.show(text())
-    raise typer.Exit(of_fleet(made, left_out).exit_code)
+        document.show(found.document(everything))
+    raise typer.Exit(found.verdict.exit_code)

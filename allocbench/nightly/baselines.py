@@ -10,9 +10,10 @@ from allocbench.store import format
 from allocbench.store.files import now
 from allocbench.store.history import History, StoredRun
 from allocbench.store.saving import write_whole
+from allocbench.verdict.evidence import RUNS_A_SIDE
 
 SUFFIX = ".baseline"
-SIZE = 5
+SIZE = RUNS_A_SIDE
 
 
 def mark(entry: StoredRun, first: StoredRun | None = None) -> None:
@@ -26,7 +27,7 @@ def is_marked(entry: StoredRun) -> bool:
 
 
 def current(history: History, host: str) -> list[StoredRun]:
-    """The baseline that was started last, its first run first."""
+    """Returns the baseline that was started last, its first run first."""
     entries = {entry.path.with_suffix(SUFFIX): entry for entry in history.of_host(host)}
     folders = {history.results / host, *(path.parent for path in entries)}
     markers = {path: _read(path) for folder in folders for path in folder.glob(f"*{SUFFIX}")}

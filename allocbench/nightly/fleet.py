@@ -18,7 +18,7 @@ from allocbench.runner.request import Request
 from allocbench.store import files, saving
 from allocbench.store.nights import Night
 from allocbench.text.document import Document, markdown
-from allocbench.text.terminal import tell
+from allocbench.text.messages import LOG
 from allocbench.verdict.comparison import CONFIRMING_ROUNDS
 
 SUMMARY_NAME = "fleet.md"
@@ -29,7 +29,7 @@ _LOG_LINES, _LOG_BYTES = 10, 4096
 
 
 def time_limit_seconds(request: Request, wait_seconds: float) -> float:
-    """Enough for a night that waits as long as it may, and then finds every row suspect."""
+    """Allows for a night that waits as long as it may, and then finds every row suspect."""
     rounds = (request.round_count + CONFIRMING_ROUNDS) * max(1, len(request.drivers))
     return wait_seconds + rounds * _ROUND_SECONDS
 
@@ -51,16 +51,16 @@ class Fleet:
     log_ends: dict[str, list[str]] = field(default_factory=dict)
 
     def run(
-        self, host_lists: list[str], terms: slurm.SlurmOptions, textfile: Path | None = None
+        self, host_lists: list[str], options: slurm.SlurmOptions, textfile: Path | None = None
     ) -> None:
-        """Whatever stops the night, the textfile doesn't go on showing the one before."""
+        """Runs a night on each node. Whatever stops it, the textfile won't show the one before."""
         if textfile:
             saving.check_writable(textfile, file=True)
         nodes = host_lists  # as good a label as there is, until Slurm has expanded them
         try:
             slurm.check_installed()
             nodes = [*map(files.check_host_name, slurm.expand(host_lists))]
-            self._gather(nodes, terms)
+            self._gather(nodes, options)
         except Exception as error:
             for node in nodes:
                 self.nights.setdefault(node, self._not_run(node, str(error)))
@@ -68,11 +68,11 @@ class Fleet:
                 self._export(textfile)
             raise
 
-    def _gather(self, nodes: list[str], terms: slurm.SlurmOptions) -> None:
+    def _gather(self, nodes: list[str], options: slurm.SlurmOptions) -> None:
         saving.check_writable(self.results)
         files.ignore_shared_files(self.results)
         saving.write_whole(self.results / LOG_FOLDER / ".gitignore", b"*\n")
-        with slurm.queue(f"allocbench-{self.tag}", terms) as queue:
+        with slurm.queue(f"allocbench-{self.tag}", options) as queue:
             jobs, began = self._submit(queue, nodes), time.monotonic()
             while jobs:
                 time.sleep(min(30, 0.5 + (time.monotonic() - began) / 20))
@@ -102,15 +102,13 @@ class Fleet:
     def _submit(self, queue: slurm.Queue, nodes: list[str]) -> dict[str, slurm.SlurmJob]:
         unusable, jobs = slurm.unusable_nodes(), {}
         for node in nodes:
-            if node in unusable:
-                self._lose(node, f"the node is {unusable[node]}")
-                continue
             try:
+                if node in unusable:
+                    raise Refusal(f"the node is {unusable[node]}")
                 jobs[node] = queue.submit(node, self._script(node))
+                LOG.info(f"{node}: Slurm job {jobs[node].id}, with its log in {self._log(node)}")
             except Refusal as error:
                 self._lose(node, str(error))
-            else:
-                tell(f"{node}: Slurm job {jobs[node].id}, with its log in {self._log(node)}")
         return jobs
 
     def _log(self, node: str) -> Path:
@@ -127,7 +125,7 @@ class Fleet:
         )
 
     def _collect(self, node: str, job: slurm.SlurmJob) -> bool:
-        """False while the job runs, or its result may still be on the way to this host."""
+        """Takes a job's result. Returns False while the job runs, or its result may yet show."""
         if job.ended is None:
             return False
         night = Night.load(self.results, node)
@@ -146,10 +144,10 @@ class Fleet:
 
     def _settle(self, night: Night) -> None:
         self.nights[night.host] = night
-        tell(f"{night.host}: {night.outcome}")
+        LOG.info(f"{night.host}: {night.outcome}")
 
     def _lose(self, node: str, why: str) -> None:
-        """Nothing is written to the node's folder, which has one writer so that it merges."""
+        """Counts a node as not run. Its own folder is left alone, as that has one writer."""
         self._settle(self._not_run(node, why))
 
     def _not_run(self, node: str, why: str) -> Night:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from allocbench.errors import EXPECTED, Refusal
 from allocbench.nightly import baselines, prometheus
+from allocbench.nightly.baselines import SIZE
 from allocbench.results import labels, run_tables
 from allocbench.runner import running
 from allocbench.runner.measuring import RunOptions
@@ -24,7 +25,7 @@ from allocbench.store.opening import open_history
 from allocbench.store.run import Run
 from allocbench.store.saving import check_writable, write_whole
 from allocbench.text.document import Document, Heading, markdown
-from allocbench.text.terminal import tell
+from allocbench.text.messages import LOG
 from allocbench.verdict import documents
 from allocbench.verdict.changes import Rule
 from allocbench.verdict.comparison import Comparison, Verdict, worst
@@ -36,15 +37,23 @@ TEXTFILE_NAME = "allocbench.prom"
 
 def nightly(
     request: Request,
-    occasion: RunOptions,
+    options: RunOptions,
     rule: Rule,
     textfile: Path | None,
     fleet_tag: str | None = None,
 ) -> tuple[Night, Document]:
-    """A night that can't run leaves word of that too, and then raises."""
-    host = check_host_name(occasion.host)
-    previous = cache(partial(Night.load, occasion.results, host))  # read once, before any write
+    """Runs and judges one night. One that can't run leaves word of that too, and then raises."""
+    host = check_host_name(options.host)
+    previous = cache(partial(Night.load, options.results, host))  # read once, before any write
     document: Document = []
+
+    def writes(night: Night, document: Document) -> list[Callable[[], None]]:
+        folder, gauges = options.results / host, prometheus.textfile(night).encode()
+        return [
+            partial(write_whole, folder / SUMMARY_NAME, markdown(document).encode()),
+            partial(night.save, options.results),
+            partial(write_whole, textfile or folder / TEXTFILE_NAME, gauges),
+        ]
 
     def stamped(night: Night) -> Night:
         return replace(night, fleet_tag=fleet_tag).after(previous())
@@ -52,34 +61,31 @@ def nightly(
     try:
         if textfile:
             check_writable(textfile, file=True)
-        night, document = _conclude(*_measure(request, occasion, rule))
-        for write in _writes(night := stamped(night), document, occasion.results, textfile):
+        night, document = _conclude(*_measure(request, options, rule))
+        for write in writes(night := stamped(night), document):
             write()
     except Exception as error:
         why = str(error) if isinstance(error, EXPECTED) else repr(error)
         document = [Heading(f"{host}: not run"), why, *document]
-        night = stamped(Night.not_run(host, why))
-        for write in _writes(night, document, occasion.results, textfile):
+        for write in writes(stamped(Night.not_run(host, why)), document):
             with suppress(Refusal):  # the files may be on different disks
                 write()
         raise
     return night, document
 
 
-def _measure(
-    request: Request, occasion: RunOptions, rule: Rule
-) -> tuple[Finished, list[StoredRun]]:
+def _measure(request: Request, options: RunOptions, rule: Rule) -> tuple[Finished, list[StoredRun]]:
     """Tonight's runs, and the baseline that they were compared with."""
-    history = open_history(occasion.results)
-    baseline = baselines.current(history, occasion.host)
+    history = open_history(options.results)
+    baseline = baselines.current(history, options.host)
     run = partial(running.run, request, rule=rule, baseline=load_side(baseline))
     try:
-        if occasion.resume:
-            check_is_tonights(history, occasion.host, request, rule)
-        return run(occasion), baseline
+        if options.resume:
+            check_is_tonights(history, options.host, request, rule)
+        return run(options), baseline
     except Unresumable as error:  # or one stopped run would block every night after an upgrade
-        tell(str(error))
-        return run(replace(occasion, resume=False)), baseline
+        LOG.info(str(error))
+        return run(replace(options, resume=False)), baseline
 
 
 def _conclude(finished: Finished, baseline: list[StoredRun]) -> tuple[Night, Document]:
@@ -93,12 +99,11 @@ def _conclude(finished: Finished, baseline: list[StoredRun]) -> tuple[Night, Doc
         standing = "This run starts the host's baseline."
     elif _joins(finished.comparisons[0], baseline):
         baselines.mark(entry, baseline[0])
-        standing = (
-            f"This run joins the baseline, which has {len(baseline) + 1} of {baselines.SIZE}."
-        )
+        standing = f"This run joins the baseline, which has {len(baseline) + 1} of {SIZE}."
     else:
         standing = f"The baseline stays; `allocbench accept {run.facts.id[:8]}` would move it here."
-        _point_to_accept(finished.comparisons[0], run)
+        first, *others = finished.comparisons
+        finished = replace(finished, comparisons=[_pointing_to_accept(first, run), *others])
 
     faults = documents.faults(finished.runs)
     verdict = worst(each.verdict for each in finished.comparisons)
@@ -115,33 +120,34 @@ def _conclude(finished: Finished, baseline: list[StoredRun]) -> tuple[Night, Doc
     night = Night(facts.host, time.time(), finished.exit_code, outcome, summary, *about)
 
     document: Document = [Heading(f"{facts.host}: {outcome}"), labels.describe(facts), standing]
-    document += labels.caveats(facts)
-    document += documents.verdicts(finished.comparisons, finished.runs)
+    document += labels.caveats(facts) + documents.verdicts(finished.comparisons, finished.runs)
     return night, document + run_tables.missing(run)
 
 
-def _point_to_accept(comparison: Comparison, run: Run) -> None:
-    """A night that stays out of the baseline must not pass on rows that nothing is watching."""
+def _pointing_to_accept(made: Comparison, run: Run) -> Comparison:
+    """Gives the verdict on a night outside the baseline, which can't pass on unwatched rows."""
     accept = f"`allocbench accept {run.facts.id[:8]}`"
-    unwatched = [row for row in comparison.unpaired if any(row is each for each in run.rows)]
-    if unwatched and comparison.verdict is not Verdict.FAIL:
-        comparison.verdict = Verdict.INCONCLUSIVE
-        comparison.open_points.append(
+    unwatched = [row for row in made.unpaired if any(row is each for each in run.rows)]
+    if unwatched and made.verdict is not Verdict.FAIL:
+        point = (
             f"Rows that the baseline lacks: {len(unwatched)}, such as {unwatched[0].label}. "
             f"{accept} starts a baseline with them."
         )
-    elif comparison.verdict is Verdict.INCONCLUSIVE:
-        comparison.open_points.append(
+    elif made.verdict is Verdict.INCONCLUSIVE:
+        point = (
             f"Against a baseline, more --rounds narrow a bound, and {accept} settles a change of "
             "hardware or libraries, or a damaged baseline."
         )
+    else:
+        return made
+    return replace(made, verdict=Verdict.INCONCLUSIVE, open_points=[*made.open_points, point])
 
 
 def _joins(comparison: Comparison, baseline: list[StoredRun]) -> bool:
-    """Only the first nights join, on the same driver, and none that looks like a regression
-    or lacks something that the baseline has."""
+    """Says whether a night joins the baseline. Only the first nights do, on the same driver, and
+    none that looks like a regression or lacks something that the baseline has."""
     return (
-        len(baseline) < baselines.SIZE
+        len(baseline) < SIZE
         and comparison.new[0].driver_label == baseline[0].facts.driver_label
         and comparison.verdict is not Verdict.FAIL
         and not comparison.void
@@ -149,16 +155,3 @@ def _joins(comparison: Comparison, baseline: list[StoredRun]) -> bool:
         and bool(comparison.ruled_out())
         and not any(c.limit is not None and (c.change or 0) > c.limit for c in comparison.changes)
     )
-
-
-def _writes(
-    night: Night, document: Document, results: Path, textfile: Path | None
-) -> list[Callable[[], None]]:
-    folder = results / night.host
-    return [
-        partial(write_whole, folder / SUMMARY_NAME, markdown(document).encode()),
-        partial(night.save, results),
-        partial(
-            write_whole, textfile or folder / TEXTFILE_NAME, prometheus.textfile(night).encode()
-        ),
-    ]

@@ -1,14 +1,8 @@
 """Nights in the format of the node exporter's textfile collector."""
 
-from allocbench.store.nights import Night
+from collections.abc import Callable
 
-_GAUGES = {
-    "last_success_timestamp_seconds": "When a night last exited 0.",
-    "last_night_timestamp_seconds": "When the latest night ended.",
-    "exit_code": "0 pass, 1 fail, 2 not run, 3 inconclusive.",
-    "regressions": "Measurements that failed in the latest night.",
-    "night_info": "What the latest night ran on, and how it ended.",
-}
+from allocbench.store.nights import Night
 
 
 def _labels(**labels: str | None) -> str:
@@ -19,23 +13,20 @@ def _labels(**labels: str | None) -> str:
     return ",".join(f'{name}="{text}"' for name, text in escaped.items())
 
 
-def _samples(night: Night) -> dict[str, tuple[str, float]]:
-    host = _labels(host=night.host)
-    about = _labels(host=night.host, outcome=night.outcome, gpu=night.gpu, driver=night.driver)
-    return {
-        "last_success_timestamp_seconds": (host, night.last_success or 0),
-        "last_night_timestamp_seconds": (host, night.ended),
-        "exit_code": (host, night.exit_code),
-        "regressions": (host, night.regressions),
-        "night_info": (about, 1),
-    }
-
-
 def textfile(*nights: Night) -> str:
-    """The format wants each metric described once, with all its samples together."""
-    hosts, lines = [*map(_samples, nights)], []
-    for name, meaning in _GAUGES.items():
+    """Writes the nights' gauges. The format wants each described once, with all its samples."""
+    gauges: dict[tuple[str, str], Callable[[Night], float | None]] = {
+        ("last_success_timestamp_seconds", "When a night last exited 0."): lambda n: n.last_success,
+        ("last_night_timestamp_seconds", "When the latest night ended."): lambda n: n.ended,
+        ("exit_code", "0 pass, 1 fail, 2 not run, 3 inconclusive."): lambda n: n.exit_code,
+        ("regressions", "Measurements that failed in the latest night."): lambda n: n.regressions,
+        ("night_info", "What the latest night ran on, and how it ended."): lambda n: 1,
+    }
+    lines = []
+    for (name, meaning), value in gauges.items():
         lines += [f"# HELP allocbench_{name} {meaning}", f"# TYPE allocbench_{name} gauge"]
-        for labels, value in (samples[name] for samples in hosts):
-            lines.append(f"allocbench_{name}{{{labels}}} {value:.0f}")
+        for night in nights:
+            about = {"outcome": night.outcome, "gpu": night.gpu, "driver": night.driver}
+            labels = _labels(host=night.host, **(about if name == "night_info" else {}))
+            lines.append(f"allocbench_{name}{{{labels}}} {value(night) or 0:.0f}")
     return "\n".join(lines) + "\n"

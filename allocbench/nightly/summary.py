@@ -28,7 +28,7 @@ def _tally(nights: Sequence[Night]) -> str:
 
 
 def document(nights: Sequence[Night], log_ends: dict[str, list[str]], tag: str) -> Document:
-    """A GPU model's verdict rests on the hosts that ran."""
+    """Sums up the hosts' nights. A GPU model's verdict rests on its hosts that ran."""
     nights = sorted(nights, key=lambda night: WORST_FIRST.index(night.exit_code))
     style = STYLES[_VERDICTS.get(worst_exit(nights), Verdict.INCONCLUSIVE)]
     title = f"{_verdict(nights).upper()}: the fleet's night {tag}"

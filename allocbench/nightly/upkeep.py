@@ -13,7 +13,7 @@ from allocbench.store.saving import writing
 
 
 def named_for_baseline(history: History, name: str) -> StoredRun:
-    """A night compares its first driver with the baseline, and the others are only on trial."""
+    """Finds the run to accept. A host's name means its first driver, as others are on trial."""
     entry = history.find(name)
     if name != entry.facts.host:
         return entry
@@ -35,7 +35,7 @@ def accept(entry: StoredRun) -> None:
 
 
 def prune(history: History, host: str, days: int) -> int:
-    """Keeps the host's latest run, and every run that is or was in a baseline."""
+    """Deletes and counts a host's old runs, but for the latest and those of any baseline."""
     oldest = datetime.now(UTC) - timedelta(days=days)
     stale = [
         entry

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import fmean
 
 from allocators.sizes import MiB
+from allocbench.errors import Refusal
 from allocbench.store.levels import Level, good_levels, levels
 from allocbench.store.run import Metric, Role, Row, Run, Status
 from allocbench.verdict import defaults, outcomes, shifts
@@ -16,8 +17,9 @@ from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.shifts import Shift
 
 SUSPECT_P = 0.10
-GROSS_MARGIN = 0.5
-GROSS_SYSTEM_MARGIN = 1.0
+"""The p-value under which a metric is measured again: twice the level at which one fails."""
+GROSS_MARGIN, GROSS_SYSTEM_MARGIN = 0.5, 1.0
+"""The slowdowns, as shares, that fail with one run a side. Real runs drifted by up to 0.31."""
 BYTES_GRAIN = 4 * MiB  # memory is read in pages of 2 MiB, before and after
 
 
@@ -28,6 +30,11 @@ class Rule:
     system_limit: float = defaults.SYSTEM_LIMIT
     """For work that enters the operating system, whose cpu_exponent is 0.5."""
     alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        for name, share in vars(self).items():
+            if not 0 <= share < math.inf:
+                raise Refusal(f"{name} is {share}, and must be a share such as 0.05")
 
 
 class Design(StrEnum):
@@ -45,7 +52,7 @@ class _Timing:
     first: tuple[list[Level], list[Level]]
     fresh: tuple[list[Level], list[Level]] | None
     pooled: tuple[list[Level], list[Level]]
-    p_values: list[float] = field(default_factory=list)
+    p_value: float = 1.0
 
 
 class _Stages:
@@ -78,29 +85,25 @@ def _by_workload(runs: Sequence[Run]) -> _Rows:
     return found
 
 
-def _refused(run: Run) -> dict[tuple[str, str], Row]:
-    """An allocator that a host refuses outright has one row a suite, with no case and no memory."""
+def _add_refused(before: _Rows, after: _Rows, run: Run) -> None:
+    """Adds a skipped row for each old case of an allocator that a new run refused outright."""
     planned = {(row.suite, row.allocator) for row in run.rows if row.memory}
-    return {r.key[:2]: r for r in run.rows if r.skipped and r.key[:2] not in planned}
-
-
-def _add_refused(before: _Rows, after: _Rows, new: Sequence[Run]) -> None:
-    """A skipped row for each of the old side's cases that a new run didn't get to plan."""
-    for refused in filter(None, map(_refused, new)):
-        for key, (old, *_) in before.items():
-            if row := refused.get((old.suite, old.allocator)):
-                after.setdefault(key, []).append(replace(row, params=old.params))
+    refused = {r.key[:2]: r for r in run.rows if r.skipped and r.key[:2] not in planned}
+    for key, (old, *_) in before.items():
+        if row := refused.get((old.suite, old.allocator)):
+            after.setdefault(key, []).append(replace(row, params=old.params))
 
 
 class Changes:
-    """`found` is worst first. `unpaired` names the rows that only one side has."""
+    """Finds all changes. `found` is worst first, and `unpaired` has the rows of one side only."""
 
     def __init__(self, old: Sequence[Run], new: Sequence[Run], design: Design, rule: Rule) -> None:
         self._old, self._new, self._design, self._rule = old, new, design, rule
         self._timings: list[_Timing] = []
         self._suites = {name: info for run in new for name, info in run.suites.items()}
         before, after = _by_workload(old), _by_workload(new)
-        _add_refused(before, after, new)
+        for run in new:
+            _add_refused(before, after, run)
         self.found = [c for key in after for c in self._row(before.get(key, []), after[key])]
         self.unpaired = [
             rows[-1]
@@ -109,8 +112,7 @@ class Changes:
         ]
         self._judge_timings()
         self.found += outcomes.of_probes(old, new)
-        order = {finding: place for place, finding in enumerate(Finding)}
-        self.found.sort(key=lambda change: (order[change.finding], -(change.change or 0)))
+        self.found.sort(key=lambda change: (change.finding.rank, -(change.change or 0)))
 
     def _row(self, old: list[Row], new: list[Row]) -> Iterator[Change]:
         row, before, after = new[-1], _Stages(self._old, old), _Stages(self._new, new)
@@ -134,15 +136,11 @@ class Changes:
         after: _Stages,
         pooled: tuple[list[Level], list[Level]],
     ) -> Change | None:
-        old, new = (sum(level.typical.value for level in side) / len(side) for side in pooled)
+        old, new = (fmean(level.typical.value for level in side) for side in pooled)
         change = Change(*row.key[:2], row.params, metric=name, unit=metric.unit, old=old, new=new)
         cpu_exponent = pooled[1][0].typical.cpu_exponent
-        comparable = all(
-            x.typical.reference != 1 and x.typical.cpu_exponent == cpu_exponent
-            for s in pooled
-            for x in s
-        )
-        if metric.unit != "bytes" and not comparable:
+        kinds = {(x.typical.reference == 1, x.typical.cpu_exponent) for s in pooled for x in s}
+        if metric.unit != "bytes" and kinds != {(False, cpu_exponent)}:
             return None  # a zero, or figures that releases have adjusted differently
         if row.headline and metric.role is Role.HEADLINE:
             change.limit = self._rule.system_limit if cpu_exponent == 0.5 else self._rule.limit
@@ -170,10 +168,7 @@ class Changes:
 
     def _judge_timings(self) -> None:
         interleaved = self._design is Design.INTERLEAVED
-        drifts = {
-            cpu_exponent: self._drift(cpu_exponent)
-            for cpu_exponent in {timing.cpu_exponent for timing in self._timings}
-        }
+        drifts = {each: self._drift(each) for each in {t.cpu_exponent for t in self._timings}}
 
         def shift(timing: _Timing, sides: tuple[list[Level], list[Level]]) -> Shift:
             if interleaved:
@@ -181,14 +176,16 @@ class Changes:
             return shifts.run_against_run(*sides, drifts[timing.cpu_exponent])
 
         for timing in self._timings:
-            margin, change = self._margin(timing.cpu_exponent), timing.change
+            margin, change = self._rule.margin, timing.change
+            if self._design is Design.ONE_RUN_A_SIDE:
+                system = timing.cpu_exponent == 0.5
+                margin = max(margin, GROSS_SYSTEM_MARGIN if system else GROSS_MARGIN)
             pooled = shift(timing, timing.pooled)
             first = pooled if not timing.fresh else shift(timing, timing.first)
-            timing.p_values = [first.p_value(margin)]
-            if timing.fresh:
-                timing.p_values.append(shift(timing, timing.fresh).p_value(margin))
+            deciding = shift(timing, timing.fresh) if timing.fresh else first
+            timing.p_value = deciding.p_value(margin)
             over = change.limit is not None and first.size + first.reach > math.log1p(change.limit)
-            change.suspect = timing.p_values[0] < SUSPECT_P or over
+            change.suspect = first.p_value(margin) < SUSPECT_P or over
             _bound(change, pooled, margin)
 
         # Fresh rounds share no noise with those that chose the suspects, so the suspects alone are
@@ -197,15 +194,10 @@ class Changes:
         for again in (True, False):
             group = [timing for timing in suspects if bool(timing.fresh) == again]
             family = 0 if again and interleaved else len(self._timings)
-            rejected = shifts.holm([t.p_values[-1] for t in group], self._rule.alpha, family)
+            rejected = shifts.holm([t.p_value for t in group], self._rule.alpha, family)
             for timing, worse in zip(group, rejected, strict=True):
                 if worse:
                     timing.change.finding = Finding.WORSE
-
-    def _margin(self, cpu_exponent: float) -> float:
-        if self._design is not Design.ONE_RUN_A_SIDE:
-            return self._rule.margin
-        return max(self._rule.margin, GROSS_SYSTEM_MARGIN if cpu_exponent == 0.5 else GROSS_MARGIN)
 
 
 def _bound(change: Change, shift: Shift, margin: float) -> None:
@@ -219,14 +211,9 @@ def _bound(change: Change, shift: Shift, margin: float) -> None:
 
 
 def _judge_bytes(change: Change, old: list[Level], new: list[Level], margin: float) -> None:
-    """Directly: a change counts if it is clear of the range of either side's processes."""
-    (old_low, old_high), (new_low, new_high) = (
-        (
-            min(level.typical.value - level.error for level in side),
-            max(level.typical.value + level.error for level in side),
-        )
-        for side in (old, new)
-    )
+    """Compares bytes directly: a change counts if it is clear of both sides' ranges."""
+    old_low, new_low = (min(x.typical.value - x.error for x in side) for side in (old, new))
+    old_high, new_high = (max(x.typical.value + x.error for x in side) for side in (old, new))
     base = max(change.old or 0, BYTES_GRAIN)
     growth = (change.new or 0) - (change.old or 0)
     change.change = growth / base

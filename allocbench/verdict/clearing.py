@@ -11,7 +11,7 @@ from allocbench.verdict.findings import Change, Finding
 
 
 def stands(failed: Comparison, others: Sequence[Comparison]) -> bool:
-    """Each failure must be cleared by later runs, interleaved or several, that measured it.
+    """Says whether a failure is still the verdict: only later runs that measured it can clear it.
 
     Wrong data is never cleared; but where the old side doesn't show the row to be sound, as in a
     trial of somebody's own allocator, it is not held against the driver here.
@@ -24,7 +24,7 @@ def stands(failed: Comparison, others: Sequence[Comparison]) -> bool:
         and not each.void
     ]
     failures = [c for c in failed.changes if c.finding in (Finding.BROKEN, Finding.WORSE)]
-    if any(str(change.reason).startswith(Status.WRONG_DATA) for change in failures):
+    if any(change.status is Status.WRONG_DATA for change in failures):
         return True
     if failed.void:
         return False

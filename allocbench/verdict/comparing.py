@@ -1,19 +1,23 @@
-"""Finds the runs that `compare`'s two names stand for."""
+"""Finds the runs that `compare`'s two names stand for, and judges them."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from allocbench.errors import Refusal
-from allocbench.store.history import History, StoredRun, on_driver
+from allocbench.store.history import History, on_driver
 from allocbench.store.nights import NOT_RUN, Night
-from allocbench.store.opening import skipping_damage
+from allocbench.store.opening import open_history, skipping_damage
+from allocbench.text.document import Document
+from allocbench.verdict import documents
 from allocbench.verdict.changes import Rule
-from allocbench.verdict.comparison import Comparison, Unaccounted, Verdict, may_be_chance
+from allocbench.verdict.comparison import Comparison, Unaccounted, Verdict, may_be_chance, of_fleet
 from allocbench.verdict.evidence import weigh
 from allocbench.verdict.parallel import attempt_all
 
@@ -24,43 +28,75 @@ class _NoPair(Exception):
     """Why a host can't be compared with itself."""
 
 
+@dataclass(frozen=True)
+class Judgement:
+    """All that `compare` finds: one comparison, or one for each host of a fleet."""
+
+    comparisons: list[Comparison]
+    not_compared: dict[str, str]
+    """The reason for each of a fleet's hosts that has no comparison."""
+    is_fleet: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        return of_fleet(self.comparisons, self.not_compared)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `compare --json` prints."""
+        made, rest = self.comparisons, self.not_compared
+        data = documents.fleet_json(made, rest) if self.is_fleet else documents.as_json(made[0])
+        return dict(json.loads(json.dumps(data)))  # plain types, in place of enums
+
+    def document(self, everything: bool = False) -> Document:
+        if self.is_fleet:
+            return documents.fleet_document(self.comparisons, self.not_compared, everything)
+        return documents.document(self.comparisons[0], everything)
+
+
+def compare_stored(
+    old: str, new: str, results: Path, hosts: str | None = None, rule: Rule | None = None
+) -> Judgement:
+    """Judges two runs, two of HOST@DRIVER, or two drivers' versions on the matching `hosts`."""
+    history, rule = open_history(results), rule or Rule()
+    if is_driver_version(old) and is_driver_version(new):
+        return Judgement(*compare_fleet(history, old, new, hosts or "*", rule), is_fleet=True)
+    if hosts is not None:
+        raise Refusal("--hosts goes with two drivers' versions, as in `compare 570 580`")
+    return Judgement([compare_named(history, old, new, rule)], {}, is_fleet=False)
+
+
 def is_driver_version(name: str) -> bool:
     return bool(re.fullmatch(r"\d{3}(\.\d+)*(\+user-mode)?", name))
 
 
 def compare_named(history: History, old: str, new: str, rule: Rule) -> Comparison:
     def judge() -> Comparison:
-        stored = history.entries if _names_a_driver(old) and _names_a_driver(new) else ()
-        return weigh(*_named_sides(history, old, new), rule, stored)
+        drivers = [name for name in (old, new) if "@" in name and "/" not in name]
+        before, after = (history.at(n) if n in drivers else [history.find(n)] for n in (old, new))
+        if before == after:
+            raise Refusal(f"{old} and {new} name the same runs")
+        shared = {entry.facts.id for entry in before} & {entry.facts.id for entry in after}
+        before, after = ([e for e in x if e.facts.id not in shared] or x for x in (before, after))
+        return weigh(before, after, rule, history.entries if len(drivers) == 2 else ())
 
     return skipping_damage(history, judge)
-
-
-def _names_a_driver(name: str) -> bool:
-    return "@" in name and "/" not in name
-
-
-def _named_sides(history: History, old: str, new: str) -> tuple[list[StoredRun], list[StoredRun]]:
-    before, after = (history.at(n) if _names_a_driver(n) else [history.find(n)] for n in (old, new))
-    if before == after:
-        raise Refusal(f"{old} and {new} name the same runs")
-    shared = {entry.facts.id for entry in before} & {entry.facts.id for entry in after}
-    before, after = (
-        [e for e in side if e.facts.id not in shared] or side for side in (before, after)
-    )
-    return before, after
 
 
 def compare_fleet(
     history: History, old: str, new: str, pattern: str, rule: Rule
 ) -> tuple[list[Comparison], dict[str, str]]:
-    """Each host against itself, and the reason for each that has no such pair."""
-
+    """Compares each host with itself, and gives the reason for each that has no such pair."""
     if old == new:
         raise Refusal(f"OLD and NEW are both {old}; name two drivers")
 
     def of(host: str, rule: Rule = rule) -> Comparison:
-        return weigh(*_host_sides(history, host, old, new), rule, history.of_host(host))
+        runs = history.of_host(host)
+        before, after = on_driver(runs, old), on_driver(runs, new)
+        if not (before and after):
+            raise _NoPair(f"it has no run on {new if before else old}")
+        if before == after:
+            raise _NoPair(f"{old} and {new} both name its driver {after[0].facts.driver_label}")
+        return weigh(before, after, rule, runs)
 
     hosts, made, left_out = _members(history, pattern), [], {}
     ready = attempt_all(of, hosts)
@@ -69,7 +105,15 @@ def compare_fleet(
             made.append(ready.get(host) or skipping_damage(history, partial(of, host)))
         except _NoPair as reason:
             left_out[host] = _excuse(history, host, str(reason))
-    _allow_for_chance(made, rule, lambda *given: skipping_damage(history, partial(of, *given)))
+    # Any one host can fail the fleet, so while few do, they must fail by a stricter test.
+    failed = {place: each for place, each in enumerate(made) if each.verdict is Verdict.FAIL}
+    if len(made) > 1 and failed and may_be_chance(len(failed), len(made), rule.alpha):
+        shared = replace(rule, alpha=rule.alpha / len(made))
+        doubt = f"It fails alone, but among {len(made)} hosts that may be chance: measure it again."
+        for place, each in failed.items():
+            again = skipping_damage(history, partial(of, each.new[-1].host, shared))
+            if again.verdict is not Verdict.FAIL:
+                made[place] = replace(each, verdict=Verdict.INCONCLUSIVE, open_points=[doubt])
     if not made:
         labels = {entry.facts.driver_label for entry in history.entries if entry.facts.gpu}
         drivers = ", ".join(sorted(labels)) or "none"
@@ -80,21 +124,8 @@ def compare_fleet(
     return made, left_out
 
 
-def _allow_for_chance(
-    made: list[Comparison], rule: Rule, again: Callable[[str, Rule], Comparison]
-) -> None:
-    """Any one host can fail the fleet, so while few do, they must fail by a stricter test."""
-    failed = [each for each in made if each.verdict is Verdict.FAIL]
-    if len(made) > 1 and failed and may_be_chance(len(failed), len(made), rule.alpha):
-        shared = replace(rule, alpha=rule.alpha / len(made))
-        doubt = f"It fails alone, but among {len(made)} hosts that may be chance: measure it again."
-        for each in failed:
-            if again(each.new[-1].host, shared).verdict is not Verdict.FAIL:
-                each.verdict, each.open_points = Verdict.INCONCLUSIVE, [doubt]
-
-
 def _members(history: History, pattern: str) -> list[str]:
-    """The recorded runs in a checkout are no part of the user's own fleet."""
+    """Lists the fleet's hosts. The recorded runs in a checkout are no part of the user's own."""
     hosts = [host for host in history.hosts if fnmatchcase(host, pattern)]
     with_gpu = {entry.facts.host for entry in history.entries if entry.facts.gpu}
     own = [host for host in hosts if not host.startswith(_RECORDED)]
@@ -107,15 +138,3 @@ def _excuse(history: History, host: str, reason: str) -> str:
     if (night := Night.load(history.results, host)) and night.outcome == NOT_RUN:
         return Unaccounted(f"{reason}, and its latest night could not run: {night.summary}")
     return reason
-
-
-def _host_sides(
-    history: History, host: str, old: str, new: str
-) -> tuple[list[StoredRun], list[StoredRun]]:
-    runs = history.of_host(host)
-    before, after = on_driver(runs, old), on_driver(runs, new)
-    if not (before and after):
-        raise _NoPair(f"it has no run on {new if before else old}")
-    if before == after:
-        raise _NoPair(f"{old} and {new} both name its driver {after[0].facts.driver_label}")
-    return before, after

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from scipy.special import bdtrc
@@ -16,10 +16,11 @@ from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.outcomes import wrong_data_in
 
 CONFIRMING_ROUNDS = 12
+"""Further rounds for suspect rows. scripts/calibrate.py measures what they catch."""
 
 
 class Verdict(StrEnum):
-    """From best to worst."""
+    """What a comparison comes to, from best to worst."""
 
     PASS = "pass"
     INCONCLUSIVE = "inconclusive"
@@ -34,8 +35,10 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Comparison:
+    """The verdict on two sides of one host, with all that it rests on."""
+
     old: list[Facts]
     new: list[Facts]
     design: Design
@@ -44,14 +47,14 @@ class Comparison:
     differences: list[Difference]
     unpaired: list[Row]
     verdict: Verdict = Verdict.PASS
-    open_points: list[str] = field(default_factory=list)
+    open_points: Sequence[str] = ()
     """Why it is inconclusive, each with what would settle it."""
     left_out: tuple[Sequence[Facts], Sequence[Facts]] = ((), ())
     """Each side's other runs on its driver, oldest first."""
 
     @property
     def void(self) -> bool:
-        """No further rounds could make it a verdict on the driver."""
+        """Whether no further rounds could make it a verdict on the driver."""
         return bool(_voiding(self))
 
     def ruled_out(self) -> dict[float, float | None]:
@@ -73,8 +76,8 @@ class Comparison:
 def compare(
     old: Sequence[Run], new: Sequence[Run], rule: Rule, others: Sequence[Run] = ()
 ) -> Comparison:
-    """Each side is one or more runs on one driver, oldest first. `others` are further runs on the
-    new driver, of which only wrong data counts."""
+    """Judges two sides, each of one or more runs on one driver, oldest first. `others` are further
+    runs on the new driver, of which only wrong data counts."""
     if len(old) + len(new) > 2:
         design = Design.SEVERAL_RUNS
     elif old[0].facts.group == new[0].facts.group:
@@ -85,23 +88,18 @@ def compare(
     facts = [run.facts for run in old], [run.facts for run in new]
     differing = differences(old[-1], new[-1])
     elsewhere = wrong_data_in([run for run in others if alike(run, new[-1])], [*old, *new])
-    result = Comparison(
-        *facts, design, rule, elsewhere + changes.found, differing, changes.unpaired
-    )
-    wrong = elsewhere or any(run.has_wrong_data for run in new)  # nothing excuses it
-    if voiding := _voiding(result):
-        result.verdict = Verdict.FAIL if wrong else Verdict.INCONCLUSIVE
-        result.open_points = voiding
-    elif any(change.finding.fails for change in result.changes):
-        result.verdict = Verdict.FAIL
-    elif unsettled := _unsettled(result):
-        result.verdict, result.open_points = Verdict.INCONCLUSIVE, unsettled
+    found = Comparison(*facts, design, rule, elsewhere + changes.found, differing, changes.unpaired)
+    if points := _voiding(found):  # nothing excuses wrong data
+        fails = bool(elsewhere) or any(run.has_wrong_data for run in new)
+    elif not (fails := any(change.finding.fails for change in found.changes)):
+        points = _unsettled(found)
     if elsewhere:
-        result.open_points.append(
+        points.append(
             "Wrong data fails a driver for as long as its run is stored: if it had another cause, "
             "move that run's files out of the results."
         )
-    return result
+    verdict = Verdict.FAIL if fails else Verdict.INCONCLUSIVE if points else Verdict.PASS
+    return replace(found, verdict=verdict, open_points=points)
 
 
 def _voiding(comparison: Comparison) -> list[str]:
@@ -167,7 +165,5 @@ def may_be_chance(failed: int, hosts: int, alpha: float) -> bool:
 
 
 def by_gpu_model(comparisons: Sequence[Comparison]) -> dict[str, Verdict]:
-    verdicts: dict[str, list[Verdict]] = {}
-    for comparison in comparisons:
-        verdicts.setdefault(comparison.new[-1].gpu or "no GPU", []).append(comparison.verdict)
-    return {model: worst(each) for model, each in sorted(verdicts.items())}
+    pairs = [(each.new[-1].gpu or "no GPU", each.verdict) for each in comparisons]
+    return {model: worst(v for m, v in pairs if m == model) for model, _ in sorted(pairs)}

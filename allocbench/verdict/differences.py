@@ -20,7 +20,7 @@ class Difference:
 
     @property
     def decisive(self) -> bool:
-        """It could move the figures as much as a driver, so no verdict on the driver stands."""
+        """Whether it could move the figures as much as a driver, and so voids the verdict."""
         return self.what in _DECISIVE or bool(_CUDA_LIBRARY.search(self.what))
 
 
@@ -42,14 +42,12 @@ def _circumstances(run: Run) -> dict[str, object]:
 
 
 def differences(old: Run, new: Run) -> list[Difference]:
-    before, after = _circumstances(old), _circumstances(new)
-    return [
-        Difference(
-            what, *(None if x is None else str(x) for x in (before.get(what), after.get(what)))
-        )
-        for what in before | after
-        if before.get(what) != after.get(what)
-    ]
+    before, after = (
+        {what: str(each) for what, each in _circumstances(run).items() if each is not None}
+        for run in (old, new)
+    )
+    found = (Difference(x, before.get(x), after.get(x)) for x in _circumstances(old) | after)
+    return [each for each in found if each.old != each.new]
 
 
 def alike(old: Run, new: Run) -> bool:

@@ -43,7 +43,7 @@ def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
 
 
 def _evidence(comparison: Comparison) -> str:
-    """For a fleet's table."""
+    """Says which days a host's runs are from, for a fleet's table."""
     count = sum(map(len, comparison.left_out))
     days = f"{_days(comparison.old)} → {_days(comparison.new)}"
     return f"{days}, {count} left out" if count else days
@@ -120,10 +120,7 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
         parts += [Heading("Changes, worst first"), table(shown)]
         if len(shown) < len(measured):
             parts.append(f"{len(measured) - len(shown)} more are listed by `compare --all`.")
-    if comparison.differences:
-        lines = [
-            [each.what, each.old or "none", each.new or "none"] for each in comparison.differences
-        ]
+    if lines := [[d.what, d.old or "none", d.new or "none"] for d in comparison.differences]:
         parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
     return parts
 
@@ -139,7 +136,7 @@ def faults(runs: Sequence[Run]) -> list[str]:
 
 
 def verdicts(comparisons: Sequence[Comparison], runs: Sequence[Run]) -> Document:
-    """Of runs that were just measured, with whatever the exit code holds against them besides."""
+    """Gives the verdicts on runs that were just measured, and any faults that set the exit code."""
     parts = [part for comparison in comparisons for part in document(comparison)]
     failed = any(comparison.verdict is Verdict.FAIL for comparison in comparisons)
     if comparisons and not failed and (lines := faults(runs)):
@@ -149,16 +146,8 @@ def verdicts(comparisons: Sequence[Comparison], runs: Sequence[Run]) -> Document
 
 
 def table(changes: list[Change]) -> Table:
-    headings = [
-        "finding",
-        "measurement",
-        "old",
-        "new",
-        "change at equal CPU",
-        "95% interval",
-        "limit",
-    ]
-    return Table(headings, [*map(_line, changes)], (2, 3, 4, 5, 6))
+    figures = ["old", "new", "change at equal CPU", "95% interval", "limit"]
+    return Table(["finding", "measurement", *figures], [*map(_line, changes)], (2, 3, 4, 5, 6))
 
 
 def _selection(changes: list[Change]) -> list[Change]:
@@ -184,6 +173,10 @@ def _line(change: Change) -> list[str]:
     ]
 
 
+def _change_json(change: Change) -> dict[str, Any]:
+    return {key: value for key, value in vars(change).items() if key != "status"}
+
+
 def as_json(comparison: Comparison) -> dict[str, Any]:
     host = comparison.new[-1].host
     return {
@@ -194,9 +187,9 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "design": comparison.design,
         "rule": asdict(comparison.rule),
         "ruled_out": [{"limit": a, "slowdown": b} for a, b in comparison.ruled_out().items()],
-        "open_points": comparison.open_points,
+        "open_points": list(comparison.open_points),
         "remarks": remarks(comparison),
-        "changes": [{"host": host, **vars(change)} for change in comparison.changes],
+        "changes": [{"host": host, **_change_json(change)} for change in comparison.changes],
         "differences": [
             {"host": host, **asdict(each), "decisive": each.decisive}
             for each in comparison.differences
@@ -213,11 +206,9 @@ def fleet_document(
         [c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c), _evidence(c)] for c in ordered
     ]
     lines += [[host, "", "not compared", reason, ""] for host, reason in left_out.items()]
+    title = f"{verdict.upper()}: {units.count(len(comparisons), 'host')}, each against itself"
     parts: Document = [
-        Heading(
-            f"{verdict.upper()}: {units.count(len(comparisons), 'host')}, each against itself",
-            STYLES[verdict],
-        ),
+        Heading(title, STYLES[verdict]),
         *(f"{model}: {each}" for model, each in by_gpu_model(comparisons).items()),
         Table(["host", "GPU", "verdict", "why", "runs"], lines),
     ]
@@ -230,8 +221,7 @@ def fleet_document(
 def fleet_json(comparisons: Sequence[Comparison], left_out: dict[str, str]) -> dict[str, Any]:
     hosts = [as_json(comparison) for comparison in comparisons]
     changes = [change for host in hosts for change in host.pop("changes")]
-    order = {finding: place for place, finding in enumerate(Finding)}
-    changes.sort(key=lambda change: (order[change["finding"]], -(change["change"] or 0)))
+    changes.sort(key=lambda change: (change["finding"].rank, -(change["change"] or 0)))
     return {
         "verdict": of_fleet(comparisons, left_out),
         "gpu_models": by_gpu_model(comparisons),

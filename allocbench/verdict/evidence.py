@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from allocbench.store.history import StoredRun
 from allocbench.store.opening import load
@@ -13,12 +14,13 @@ from allocbench.verdict.comparison import Comparison, Verdict, compare
 from allocbench.verdict.differences import alike
 
 RUNS_A_SIDE = 5
+"""The most runs that stand for a driver: a working week of nights."""
 
 
 def weigh(
     before: list[StoredRun], after: list[StoredRun], rule: Rule, stored: Sequence[StoredRun] = ()
 ) -> Comparison:
-    """The newest evidence; unless it leaves an earlier failure standing, which is then the verdict.
+    """Judges the newest evidence. An earlier failure that it leaves standing is the verdict.
 
     `stored` may have runs on the same two versions under another label, as a user-mode trial has.
     """
@@ -26,18 +28,15 @@ def weigh(
     made = next(comparisons)
     if made.verdict is not Verdict.FAIL:
         made = _standing_failure(made, comparisons) or made
-    made.left_out = _unused(before, made.old), _unused(after, made.new)
-    return made
+    return replace(made, left_out=(_unused(before, made.old), _unused(after, made.new)))
 
 
 def _standing_failure(newest: Comparison, earlier: Iterator[Comparison]) -> Comparison | None:
     seen = [newest]
     for made in earlier:
         if made.verdict is Verdict.FAIL and stands(made, seen):
-            made.open_points.append(
-                "No later run has cleared this: measure the failed rows again on both drivers."
-            )
-            return made
+            point = "No later run has cleared this: measure the failed rows again on both drivers."
+            return replace(made, open_points=[*made.open_points, point])
         seen.append(made)
     return None
 
@@ -45,7 +44,7 @@ def _standing_failure(newest: Comparison, earlier: Iterator[Comparison]) -> Comp
 def _comparisons(
     before: list[StoredRun], after: list[StoredRun], rule: Rule, stored: Sequence[StoredRun]
 ) -> Iterator[Comparison]:
-    """Of the two sides; then of the runs with each other scope, profile or label, latest first."""
+    """Compares the two sides, and then the runs of each other scope, profile or label."""
     used: set[str] = set()
     for made in _newest_first(before, after, rule):
         used |= {facts.id for facts in made.new}
@@ -68,7 +67,7 @@ def _comparisons(
 def _newest_first(
     before: list[StoredRun], after: list[StoredRun], rule: Rule
 ) -> Iterator[Comparison]:
-    """The latest interleaved pair, after any runs that the new driver has had since."""
+    """Compares any runs that the new driver has had since the latest pair, and then that pair."""
 
     def judge(old: list[StoredRun], new: list[StoredRun]) -> Comparison:
         sides = load_side(old), load_side(new)
@@ -120,7 +119,7 @@ def _unused(side: list[StoredRun], used: list[Facts]) -> list[Facts]:
 
 
 def load_side(entries: list[StoredRun]) -> list[Run]:
-    """Those that are like the latest. Several runs are read from their summaries."""
+    """Loads the runs that are like the latest. Several runs are read from their summaries."""
     if len(entries) == 1:
         return [load(entries[0])]
     runs = [entry.load_summary() for entry in entries]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from allocbench.store.run import Params
+from allocbench.store.run import Params, Status
 
 
 class Finding(StrEnum):
-    """From worst to best."""
+    """What a change means for the verdict, from worst to best."""
 
     WRONG = "wrong data"
     """Where the old side didn't simply work; otherwise it is BROKEN."""
@@ -26,12 +26,16 @@ class Finding(StrEnum):
     MENDED = "works now"
 
     @property
+    def rank(self) -> int:
+        return list(Finding).index(self)
+
+    @property
     def fails(self) -> bool:
         return self in (Finding.WRONG, Finding.BROKEN, Finding.WORSE)
 
     @property
     def blocks_a_pass(self) -> bool:
-        return list(Finding).index(self) < list(Finding).index(Finding.STILL_BROKEN)
+        return self.rank < Finding.STILL_BROKEN.rank
 
     @property
     def is_loss(self) -> bool:
@@ -41,7 +45,7 @@ class Finding(StrEnum):
 
 @dataclass
 class Change:
-    """Of one metric; or, with no metric, of a whole row or a probe."""
+    """What was found about one metric or, with no metric, about a whole row or a probe."""
 
     suite: str
     allocator: str
@@ -59,7 +63,9 @@ class Change:
     limit: float | None = None
     """What `high` must be under for a pass. Only headline metrics have one."""
     suspect: bool = False
-    """Worth measuring again."""
+    """Whether it is worth measuring again."""
+    status: Status | None = None
+    """The worst that happened to the row on the new side."""
 
     @property
     def row(self) -> tuple[str, str, Params]:

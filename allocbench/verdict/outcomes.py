@@ -41,14 +41,14 @@ def _loss(old: _Tries, new: _Tries) -> Finding | None:
 
 
 def of_row(old: Sequence[Row], new: Sequence[Row], comparable: bool) -> Change | None:
-    """Each side has the row from each run that planned it. `comparable` if both have figures."""
+    """Finds what became of one row, from each run that has it. `comparable` sides have figures."""
     if all(len(row.samples) == 1 and row.samples[0].errors for row in (*old, *new)):
         return None  # the summaries of runs with no failure, which is nearly all of a fleet
     before, after, row = _Tries.of(old), _Tries.of(new), new[-1]
 
     def change(finding: Finding, reason: str | None = None) -> Change:
-        started = finding is not Finding.MISSING
-        return Change(*row.key[:2], row.params, finding, reason, suspect=started)
+        again = finding is not Finding.MISSING
+        return Change(*row.key[:2], row.params, finding, reason, suspect=again, status=after.status)
 
     if after.failures and (finding := _loss(before, after)):
         also = f" (on the old side, {before})" if before.failures else ""
@@ -66,17 +66,15 @@ def of_row(old: Sequence[Row], new: Sequence[Row], comparable: bool) -> Change |
 
 
 def _surely_failed(rows: Sequence[Row], tries: _Tries) -> bool:
-    """One failed process may be chance. A refusal is not."""
+    """Says whether a row can't have worked. One failed process may be chance; a refusal is not."""
     if not tries.failures:
         return any(row.skipped for row in rows)
     return len(tries.failures) > 1 or tries.status is Status.SKIPPED
 
 
 def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change]:
-    """From runs that are otherwise left out. Only rows that the compared runs have too count, so
+    """Finds wrong data in runs that are otherwise left out. Only the compared runs' rows count, so
     that a trial of somebody's own faulty allocator isn't held against the driver."""
-    if not others:
-        return []
     known = {(row.allocator, row.workload_hash) for run in compared for row in run.rows}
     found = {
         row.key: Change(
@@ -95,9 +93,7 @@ def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change
 def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
     for name in dict.fromkeys(name for run in new for name in run.probes):
         before, after = (_answers(name, side) for side in (old, new))
-        unasked = [
-            run.probes[name] for run in new if run.probes.get(name, {}).get("result") == "n/a"
-        ]
+        unasked = [p for run in new if (p := run.probes.get(name, {})).get("result") == "n/a"]
         if after.failures and (finding := _loss(before, after)):
             yield Change("probe", name, {}, finding, after.reason)
         elif before.worked and unasked:  # as when a driver has lost peer access
@@ -108,11 +104,5 @@ def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
 
 def _answers(name: str, runs: Sequence[Run]) -> _Tries:
     statuses = {"yes": Status.OK, "no": Status.SKIPPED}
-    probes = (run.probes.get(name, {}) for run in runs)
-    return _Tries(
-        [
-            Sample(0, statuses[probe["result"]], probe.get("detail") or None)
-            for probe in probes
-            if probe.get("result") in statuses
-        ]
-    )
+    asked = [p for run in runs if (p := run.probes.get(name, {})).get("result") in statuses]
+    return _Tries([Sample(0, statuses[p["result"]], p.get("detail") or None) for p in asked])

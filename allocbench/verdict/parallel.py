@@ -15,15 +15,15 @@ from allocbench.host.fork_server import die_with
 
 T = TypeVar("T")
 
-_FEWEST_NAMES = 4
-_MOST_PROCESSES = 8
+_FEWEST_NAMES, _MOST_PROCESSES = 4, 8  # outside these, starting processes costs what it saves
 _work: list[Callable[[str], Any]] = []
 
 
 def attempt_all(work: Callable[[str], T], names: Sequence[str]) -> dict[str, T]:
-    """The results that forked processes could give. A name is missing if its work raised or was
-    killed, or if forking would not pay: the caller then does it, and sees any error."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    """Returns what forked processes could work out. The caller does the rest, and so sees any
+    error. A process with other threads never forks, as they may hold locks that a child needs."""
+    alone = sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
+    cores = len(os.sched_getaffinity(0)) if alone else 1
     found: dict[str, T] = {}
     if cores > 1 and len(names) >= _FEWEST_NAMES:
         count, context = min(cores, len(names), _MOST_PROCESSES), get_context("fork")

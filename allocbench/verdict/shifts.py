@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from scipy.special import stdtr, stdtrit
@@ -12,8 +13,10 @@ from allocbench.results.statistics import combined
 from allocbench.store.levels import Level
 
 LEAST_DRIFT = 0.02
+"""The least standard deviation of a log time between runs: a floor that we chose, not a fit."""
 _REFERENCE_DOUBT = {1.0: 0.15, 0.5: 0.35}
-"""By CPU exponent: the share of a gap between the references that dividing by them may leave."""
+"""By CPU exponent: the share of a gap between the references that dividing by them may leave.
+It is how far the slopes in docs/figures.md ("Spread between processes") commonly are from it."""
 
 
 class Shift(NamedTuple):
@@ -24,7 +27,7 @@ class Shift(NamedTuple):
     """Added to the margin and to the upper bound, where the sides' CPUs ran at different speeds."""
 
     def p_value(self, margin: float) -> float:
-        """One-sided, against the shift being no more than the margin."""
+        """Tests, on one side, whether the shift is more than the margin."""
         excess = self.size - math.log1p(margin) - self.doubt
         if self.freedom < 1:
             return 1.0
@@ -34,7 +37,7 @@ class Shift(NamedTuple):
 
     @property
     def reach(self) -> float:
-        """From the shift to each 97.5% bound."""
+        """The distance from the shift to each 97.5% bound."""
         if self.freedom < 1:
             return math.inf
         return float(stdtrit(self.freedom, 0.975)) * self.error + self.doubt
@@ -47,13 +50,8 @@ def scores(levels: Sequence[Level]) -> list[float]:
     ]
 
 
-def _mean(numbers: Sequence[float]) -> float:
-    return sum(numbers) / len(numbers)
-
-
 def _doubt(old: Sequence[Level], new: Sequence[Level]) -> float:
-    before = _mean([math.log(level.typical.reference) for level in old])
-    after = _mean([math.log(level.typical.reference) for level in new])
+    before, after = (fmean(math.log(x.typical.reference) for x in side) for side in (old, new))
     return abs(after - before) * _REFERENCE_DOUBT.get(old[0].typical.cpu_exponent, 0)
 
 
@@ -66,21 +64,18 @@ def side_by_side(old: Level, new: Level) -> Shift:
 
 def spread_between(*sides: Sequence[float]) -> float | None:
     """The variance between the scores of runs on one driver; None if no side has two."""
-    squares, freedom = 0.0, 0
-    for scores in sides:
-        middle = _mean(scores)
-        squares += sum([(each - middle) ** 2 for each in scores])
-        freedom += len(scores) - 1
+    squares = sum((x - middle) ** 2 for side in sides for middle in [fmean(side)] for x in side)
+    freedom = sum(len(side) - 1 for side in sides)
     return squares / freedom if freedom else None
 
 
 def spread_within(levels: Sequence[Level]) -> float:
-    return _mean([level.error**2 for level in levels])
+    return fmean([level.error**2 for level in levels])
 
 
 def run_against_run(old: Sequence[Level], new: Sequence[Level], drift: float) -> Shift:
-    """The run is the unit. A few runs can agree by luck, so their variance is taken to be at least
-    the noise within them plus `drift`, the variance that like metrics show between runs."""
+    """Compares sides with the run as the unit. A few runs can agree by luck, so their variance is
+    at least the noise within them plus `drift`, the variance of like metrics between runs."""
     before, after = scores(old), scores(new)
     between = spread_between(before, after) or 0.0
     error, freedom = combined(
@@ -89,7 +84,7 @@ def run_against_run(old: Sequence[Level], new: Sequence[Level], drift: float) ->
             for side in (old, new)
         )
     )
-    return Shift(_mean(after) - _mean(before), error, freedom, _doubt(old, new))
+    return Shift(fmean(after) - fmean(before), error, freedom, _doubt(old, new))
 
 
 def holm(p_values: Sequence[float], alpha: float, family: int = 0) -> list[bool]:

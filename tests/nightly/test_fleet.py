@@ -127,9 +127,9 @@ def test_a_signal_cancels_our_jobs_and_no_others(cli, cluster, stop):
 
 
 @pytest.mark.parametrize("nodes", ["", "n[1-", "n[2-1]", "-V", "/etc/hosts", "n1;id"])
-def test_a_bad_host_list_is_refused(cli, cluster, nodes):
-    assert "is not a host list" in cli.refusal("nightly", f"--slurm={nodes}")
-    assert not cli.results.exists()
+def test_a_bad_host_list_is_refused(here, cluster, nodes):
+    assert "is not a host list" in here.refusal("nightly", f"--slurm={nodes}", **cluster.env)
+    assert not here.results.exists()
 
 
 @pytest.mark.parametrize(
@@ -142,9 +142,9 @@ def test_a_bad_host_list_is_refused(cli, cluster, nodes):
         (["--partition", "main"], "--partition goes with --slurm"),
     ],
 )
-def test_bad_usage_is_refused_before_anything_is_written(cli, arguments, message):
-    assert message in cli.refusal("nightly", *arguments, PATH=str(cli.folder))
-    assert not cli.results.exists()
+def test_bad_usage_is_refused_before_anything_is_written(here, arguments, message):
+    assert message in here.refusal("nightly", *arguments, PATH=str(here.folder))
+    assert not here.results.exists()
 
 
 class Scripted:

@@ -31,13 +31,13 @@ class Nights:
         monkeypatch.setattr(running, "run", self._run)
 
     def __call__(self, run=None, resume=False, meanwhile=lambda: None):
-        self._next, self._meanwhile = run or make_run(), meanwhile
+        self.next_run, self._meanwhile = run or make_run(), meanwhile
         occasion = RunOptions(self.results, "alpha", resume=resume)
         return nightly(STANDARD, occasion, Rule(), self.textfile)[0]
 
     def _run(self, request, occasion, rule, baseline):
         self.occasions.append(occasion)
-        file = RunFile(store(self.results, self._next))
+        file = RunFile(store(self.results, self.next_run))
         self._meanwhile()
         return running.Finished([file], [compare(baseline, [file.run], rule)] if baseline else [])
 
@@ -49,6 +49,35 @@ class Nights:
 @pytest.fixture
 def night(monkeypatch, tmp_path):
     return Nights(monkeypatch, tmp_path)
+
+
+SLOW = {"factors": {("pool", "warm_load"): 3}}
+POOLLESS = {"failures": {"pool": (Status.SKIPPED, range(8))}}
+
+
+@pytest.mark.parametrize("fault", [{}, SLOW, POOLLESS])
+def test_nights_before_and_after_a_driver_change(night, here, fault):
+    assert night(make_run(driver="570.1")).outcome == "first night"
+    good = night(make_run(driver="570.1"))
+    latest = [night(make_run(**fault)) for _ in range(2)][-1]  # never the norm by itself
+    verdict = "fail" if fault else "pass"
+    assert (good.outcome, latest.outcome) == ("pass", verdict)
+    assert [entry.facts.driver for entry in night.baseline] == ["570.1"] * 2
+    assert here.json("compare", "570", "580", expect=latest.exit_code)["verdict"] == verdict
+    if fault:
+        assert "pool" in latest.summary
+        assert "pool" in (night.results / "alpha" / "nightly.md").read_text()
+        stamp = f'allocbench_last_success_timestamp_seconds{{host="alpha"}} {good.ended:.0f}\n'
+        assert stamp in night.textfile.read_text()
+    here("accept", "alpha")
+    assert night(make_run(**fault)).outcome == "pass"
+    assert [entry.facts.driver for entry in night.baseline] == ["580.1"] * 2
+
+
+def test_a_night_outlives_the_failure_of_its_report(night, here):
+    night()
+    night.next_run = make_run()
+    assert "was not rebuilt" in here("nightly", "--host=alpha", "--out=/dev/null/report").stderr
 
 
 def never_started():

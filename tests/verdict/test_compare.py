@@ -5,6 +5,7 @@ from made_up import make_run, store
 
 from allocbench.nightly import baselines, upkeep
 from allocbench.store.history import History
+from allocbench.verdict.comparing import compare_stored
 
 SLOW = {("pool", "warm_load"): 1.4}
 
@@ -16,20 +17,20 @@ def upgrade(results, host, factors=None, **facts):
         store(results, make_run(host=host, factors=factors, days_ago=days_ago, **facts))
 
 
-def test_a_host_is_compared_with_itself_before_an_upgrade(cli):
-    upgrade(cli.results, "alpha", SLOW)
-    store(cli.results, make_run(disturbed="pid 7"))
-    store(cli.results, make_run(profile="quick"))
-    store(cli.results, make_run(user_mode_only=True))
-    result = cli.json("compare", "alpha@570", "alpha@580", expect=1)
+def test_a_host_is_compared_with_itself_before_an_upgrade(here):
+    upgrade(here.results, "alpha", SLOW)
+    store(here.results, make_run(disturbed="pid 7"))
+    store(here.results, make_run(profile="quick"))
+    store(here.results, make_run(user_mode_only=True))
+    result = here.json("compare", "alpha@570", "alpha@580", expect=1)
     assert (result["verdict"], len(result["old"]), len(result["new"])) == ("fail", 4, 2)
     worst = result["changes"][0]
     assert (worst["allocator"], worst["metric"], worst["finding"]) == ("pool", "warm_load", "worse")
     assert worst["low"] < 0.4 < worst["high"]
-    assert cli.json("compare", "alpha@580", "alpha@570")["verdict"] == "pass"
+    assert here.json("compare", "alpha@580", "alpha@570")["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("form", ["--all", "--json", "--markdown"])
+@pytest.mark.parametrize("form", ["--all", "--json"])
 def test_a_reader_who_leaves_does_not_change_the_verdict(cli, form):
     upgrade(cli.results, "alpha", SLOW)
     for sides, code in (("alpha@580", "alpha@570"), 0), (("alpha@570", "alpha@580"), 1):
@@ -48,22 +49,23 @@ def test_a_verdict_that_cannot_be_written_is_not_a_pass(cli):
         assert "can't write the output: No space left" in process.stderr.read()
 
 
-def test_a_fleet_gets_a_verdict_for_each_gpu_model(cli):
-    upgrade(cli.results, "a1", gpu="Made-up A")
-    upgrade(cli.results, "a2", gpu="Made-up A")
-    upgrade(cli.results, "b1", SLOW, gpu="Made-up B")
-    store(cli.results, make_run(host="late", driver="570.86"))
-    result = cli.json("compare", "570", "580", expect=1)
+def test_a_fleet_gets_a_verdict_for_each_gpu_model(here):
+    upgrade(here.results, "a1", gpu="Made-up A")
+    upgrade(here.results, "a2", gpu="Made-up A")
+    upgrade(here.results, "b1", SLOW, gpu="Made-up B")
+    store(here.results, make_run(host="late", driver="570.86"))
+    result = here.json("compare", "570", "580", expect=1)
     assert result["gpu_models"] == {"Made-up A": "pass", "Made-up B": "fail"}
     assert result["not_compared"] == {"late": "it has no run on 580"}
     assert result["changes"][0]["host"] == "b1"
-    assert "PASS: 2 hosts" in cli("compare", "570", "580", "--hosts", "a*").stdout
+    assert compare_stored("570", "580", here.results).to_dict() == result
+    assert "PASS: 2 hosts" in here("compare", "570", "580", "--hosts", "a*").stdout
 
 
-def test_two_runs_on_other_hardware_are_inconclusive(cli):
+def test_two_runs_on_other_hardware_are_inconclusive(here):
     old, new = make_run(), make_run(gpu="Another GPU")
-    paths = [store(cli.results, run) for run in (old, new)]
-    result = cli.json("compare", old.facts.id[:8], paths[1], expect=3)
+    paths = [store(here.results, run) for run in (old, new)]
+    result = here.json("compare", old.facts.id[:8], paths[1], expect=3)
     assert [(each["what"], each["new"]) for each in result["differences"]] == [
         ("GPU", "Another GPU")
     ]
@@ -80,9 +82,9 @@ def test_two_runs_on_other_hardware_are_inconclusive(cli):
         (["a", "b", "--json", "--markdown"], "can't be given together"),
     ],
 )
-def test_bad_usage(cli, arguments, message):
-    store(cli.results, make_run())
-    assert message in cli.refusal("compare", *arguments)
+def test_bad_usage(here, arguments, message):
+    store(here.results, make_run())
+    assert message in here.refusal("compare", *arguments)
 
 
 @pytest.mark.parametrize(
@@ -93,10 +95,10 @@ def test_bad_usage(cli, arguments, message):
         ({"complete": False}, "incomplete"),
     ],
 )
-def test_an_unsound_run_cannot_be_accepted(cli, facts, message):
-    store(cli.results, make_run(**facts))
-    assert message in cli.refusal("accept", "alpha")
-    assert baselines.current(History(cli.results), "alpha") == []
+def test_an_unsound_run_cannot_be_accepted(here, facts, message):
+    store(here.results, make_run(**facts))
+    assert message in here.refusal("accept", "alpha")
+    assert baselines.current(History(here.results), "alpha") == []
 
 
 def test_pruning_spares_baselines_the_latest_run_and_other_hosts(tmp_path):

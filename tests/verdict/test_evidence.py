@@ -1,7 +1,8 @@
 """Which stored runs a verdict on HOST@DRIVER or on a fleet rests on."""
 
 import os
-import signal
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,6 @@ from allocbench.verdict import documents
 from allocbench.verdict.changes import Design, Rule
 from allocbench.verdict.comparing import compare_fleet, compare_named
 from allocbench.verdict.comparison import Verdict, of_fleet
-from allocbench.verdict.parallel import attempt_all
 
 SLOW = {("pool", "warm_load"): 10}
 WRONG = {"pool": (Status.WRONG_DATA, [0])}
@@ -199,14 +199,14 @@ def test_a_host_that_fails_alone_never_passes_in_a_fleet(tmp_path, slow_hosts, v
     assert of_fleet(*compare_fleet(history, "570", "580", "*", Rule())) == verdict
 
 
-def test_a_host_that_is_missing_for_a_bad_reason_keeps_a_fleet_from_passing(cli):
-    pair(cli.results, 3, host="well")
-    nights(cli.results, 3, host="waiting", driver="570.1")
-    assert cli.json("compare", "570", "580")["not_compared"] == {"waiting": "it has no run on 580"}
-    Night.not_run("waiting", "cuInit failed").save(cli.results)
-    assert "cuInit" in cli.json("compare", "570", "580", expect=3)["not_compared"]["waiting"]
-    damage(pair(cli.results, 3, SLOW, host="worn")[1])
-    assert cli.json("compare", "570", "580", "--hosts", "w[eo]*", expect=3)["verdict"] != "pass"
+def test_a_host_that_is_missing_for_a_bad_reason_keeps_a_fleet_from_passing(here):
+    pair(here.results, 3, host="well")
+    nights(here.results, 3, host="waiting", driver="570.1")
+    assert here.json("compare", "570", "580")["not_compared"] == {"waiting": "it has no run on 580"}
+    Night.not_run("waiting", "cuInit failed").save(here.results)
+    assert "cuInit" in here.json("compare", "570", "580", expect=3)["not_compared"]["waiting"]
+    damage(pair(here.results, 3, SLOW, host="worn")[1])
+    assert here.json("compare", "570", "580", "--hosts", "w[eo]*", expect=3)["verdict"] != "pass"
 
 
 def test_the_recorded_runs_do_not_answer_for_the_users_fleet(tmp_path):
@@ -217,12 +217,21 @@ def test_the_recorded_runs_do_not_answer_for_the_users_fleet(tmp_path):
     assert len(compare_fleet(History(tmp_path), "570", "580", "ref*", Rule())[0]) == 1
 
 
-def test_work_whose_process_is_killed_is_left_to_the_caller():
-    parent = os.getpid()
+FORKING = """
+import os, signal, threading
+from allocbench.verdict.parallel import attempt_all
 
-    def work(name):
-        if name == "c" and os.getpid() != parent:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return name.upper()
+def work(name):
+    return os.kill(os.getpid(), signal.SIGKILL) if name == "x" else name.upper()
 
-    assert attempt_all(work, "abcd").items() <= {"a": "A", "b": "B", "d": "D"}.items()
+os.sched_getaffinity = lambda _: {0, 1}
+assert attempt_all(work, "abcd") == {"a": "A", "b": "B", "c": "C", "d": "D"}
+assert attempt_all(work, "abxd").items() <= {"a": "A", "b": "B", "d": "D"}.items()
+threading.Thread(target=signal.pause, daemon=True).start()
+assert attempt_all(work, "abcd") == {}
+"""
+
+
+def test_work_is_left_to_the_caller_if_its_process_is_killed_or_there_are_threads():
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", FORKING], env=one_thread, check=True)

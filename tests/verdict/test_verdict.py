@@ -144,7 +144,7 @@ def test_a_new_linux_is_listed_and_an_unfinished_run_cannot_pass():
     assert interleaved({"complete": False}).verdict is Verdict.INCONCLUSIVE
 
 
-def test_times_with_another_k_are_not_compared():
+def test_times_with_another_exponent_are_not_compared():
     old, new = make_run(group="g"), make_run(group="g")
     for sample in old.rows[1].samples:
         sample.metrics["startup"] = sample.metrics["startup"]._replace(cpu_exponent=0)
@@ -198,11 +198,11 @@ def recorded_processes():
     with gzip.open(Path(__file__).parent / "data" / "batches.csv.gz", "rt") as file:
         for line in csv.DictReader(file):
             name, metric = line["allocator"], line["metric"].removesuffix("_ms")
-            k = 0.5 if metric == "cold_load" or name == "cuda-malloc" else 1
+            cpu_exponent = 0.5 if metric == "cold_load" or name == "cuda-malloc" else 1
             reference = math.sqrt(
                 float(line["reference_before_ns"]) * float(line["reference_after_ns"])
             )
-            value = Value(float(line["value"]), reference, k)
+            value = Value(float(line["value"]), reference, cpu_exponent)
             batches[name, line["round"], line["placement"], metric].append(value)
     processes = defaultdict(lambda: defaultdict(dict))
     for (name, *process, metric), values in batches.items():
