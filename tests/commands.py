@@ -7,6 +7,7 @@ import sys
 import time
 
 import standin
+import warm
 
 from allocators.sizes import MiB
 
@@ -27,6 +28,7 @@ class Cli:
         self.folder = folder
         self.results = folder / "results"
         self.env = os.environ | {"ALLOCBENCH_LOCK_DIR": str(folder)}
+        self._nvml = ""
 
     def start(self, *arguments, stdout=subprocess.PIPE, **variables):
         return subprocess.Popen(
@@ -39,11 +41,16 @@ class Cli:
         )
 
     def __call__(self, *arguments, expect=0, **variables):
-        process = self.start(*arguments, **variables)
-        stdout, stderr = process.communicate(timeout=400)
-        assert process.returncode == expect, stdout + stderr
+        if warm.can_run(environment := self.env | variables, self._nvml):
+            words = [*map(str, arguments)]
+            code, stdout, stderr = warm.run(words, self.folder, environment, self._nvml, 400)
+        else:
+            process = self.start(*arguments, **variables)
+            stdout, stderr = process.communicate(timeout=400)
+            code = process.returncode
+        assert code == expect, stdout + stderr
         assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
@@ -57,7 +64,8 @@ class Cli:
 
     def driver(self, name="driver", version=standin.VERSION, **config):
         """The options that choose a stand-in with these settings, beside the stand-in NVML."""
-        self.env["LD_LIBRARY_PATH"] = str(standin.build_nvml())
+        self._nvml = standin.build_nvml()
+        self.env["LD_LIBRARY_PATH"] = str(self._nvml)
         return ["--driver", str(standin.install(self.folder / name, version, **config))]
 
     def measure(self, *arguments, **options):

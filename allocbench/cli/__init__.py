@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
+from allocbench import __version__
 from allocbench.cli import (
     accept,
     compare,
     doctor,
+    groups,
     inspect,
     nightly,
     recommend,
@@ -49,14 +51,12 @@ _SUMMARIES: dict[Callable[..., None], str] = {
 for command, summary in _SUMMARIES.items():
     # What follows a recorded program's name is that program's own.
     settings = {"allow_interspersed_args": command is not record.record}
-    app.command(short_help=summary, context_settings=settings)(command)
+    app.command(short_help=summary, context_settings=settings)(groups.expanded(command))
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib import metadata
-
-        print("allocbench", metadata.version("allocbench"))
+        print("allocbench", __version__)
         raise typer.Exit
 
 

@@ -1,13 +1,6 @@
 """`allocbench doctor`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from allocbench.cli import options
-
-if TYPE_CHECKING:
-    pass
 
 
 def doctor(

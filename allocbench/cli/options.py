@@ -20,52 +20,19 @@ DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Profile = Annotated[
-    str | None,
-    Option("--profile", metavar="quick|standard", help="What to measure, and how often."),
-]
-Suites = Annotated[
-    list[str] | None,
-    Option("--suite", "-s", metavar="SUITE", help="A suite, as NAME or NAME:key=value,..."),
-]
-Allocators = Annotated[
-    list[str] | None,
-    Option("--allocator", "-a", metavar="SPEC", help="Replaces the profile's allocators."),
-]
-With = Annotated[
-    list[str] | None, Option("--with", metavar="SPEC", help="Adds to the profile's allocators.")
-]
-Without = Annotated[
-    list[str] | None,
-    Option("--without", metavar="NAME", help="Leaves out an allocator, whatever its settings."),
-]
-Workload = Annotated[
-    str | None, Option("--workload", metavar="FILE", help="Your model or trace, in place of ours.")
-]
 Devices = Annotated[
     str | None, Option("--devices", metavar="0,1", help="The GPUs to use; by default, all.")
 ]
-Drivers = Annotated[
-    list[str] | None,
-    Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1, or 'system'."),
-]
 OneDriver = Annotated[
     str | None, Option("--driver", metavar="DIR", help="A folder with another libcuda.so.1.")
-]
-Rounds = Annotated[
-    int | None, Option("--rounds", metavar="N", min=1, max=1000, help="Processes for each figure.")
 ]
 Timeout = Annotated[
     int | None,
     Option("--timeout", metavar="SECONDS", min=1, max=86400, help="The deadline of each worker."),
 ]
-HostName = Annotated[
-    str | None, Option("--host", metavar="NAME", help="Store under this name, not the host's own.")
-]
 AllowBusy = Annotated[
     bool, Option("--allow-busy", help="Measure beside other processes, and mark the run disturbed.")
 ]
-Resume = Annotated[bool, Option("--resume", help="Finish this host's latest unfinished run.")]
 Margin = Annotated[
     str,
     Option("--margin", metavar="PERCENT", help="A metric fails if it is surely worse than this."),
@@ -110,10 +77,13 @@ def parse_devices(text: str | None) -> list[int] | None:
     return [int(part) for part in parts]
 
 
-def typed(context: Context) -> list[str]:
-    """The names of the parameters that are on the command line."""
-    sources = {name: context.get_parameter_source(name) for name in context.params}
-    return [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+def typed(context: Context) -> dict[str, str]:
+    """The flag of each parameter that is on the command line, by the parameter's name."""
+    return {
+        str(each.name): each.opts[0]
+        for each in context.command.params
+        if getattr(context.get_parameter_source(str(each.name)), "name", "") == "COMMANDLINE"
+    }
 
 
 def at_most_one(**flags: bool) -> None:

@@ -1,4 +1,4 @@
-"""The command that builds the web report. It imports no CUDA package."""
+"""`allocbench report`."""
 
 from contextlib import ExitStack, suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Commands that read what is stored. They import no CUDA package."""
+"""`allocbench show`."""
 
 import sys
 from typing import Annotated
@@ -22,11 +22,10 @@ def show(
 ) -> None:
     """Print a stored run."""
     from allocbench.results import export, run_tables
-    from allocbench.store.opening import load, open_history, skipping_damage
+    from allocbench.store.opening import named_run, open_history
 
     options.at_most_one(json=json, csv=csv)
-    history = open_history(results)
-    stored = skipping_damage(history, lambda: load(history.find(run)))
+    stored = named_run(open_history(results), run)
     if json:
         options.print_json(export.as_json(stored))
     elif csv:

@@ -1,7 +1,8 @@
-"""A run as JSON and as CSV."""
+"""Runs as JSON, as CSV and as flat records."""
 
 import csv
 import io
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from allocbench.store.run import Row, Run
 _COLUMNS = (
     "run host gpu driver suite allocator params status reason metric unit value low high samples"
 )
+_FIGURES = ("unit", "value", "low", "high", "samples")
 
 
 def as_json(run: Run) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def _result(run: Run, row: Row) -> dict[str, Any]:
         "suite": row.suite,
         "allocator": row.allocator,
         "params": row.params,
-        "status": status,
+        "status": status.value,
         "reason": reason,
         "memory": row.memory,
         "workload": row.workload_hash,
@@ -62,25 +64,36 @@ def spreadsheet_text(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def as_csv(run: Run) -> str:
+def _lines(run: Run) -> Iterator[tuple[Row, dict[str, Any]]]:
     """A line for each metric, and one for each row that has none."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS.split())
     facts = run.facts
+    about = {"run": facts.id, "date": facts.started, "host": facts.host, "gpu": facts.gpu}
+    about["driver"] = facts.gpu and facts.driver_label
     for row in run.rows:
         result = _result(run, row)
-        head = (
-            facts.id,
-            facts.host,
-            facts.gpu,
-            facts.gpu and facts.driver_label,
-            *row.key,
-            *row.outcome,
-        )
-        tails = [
-            (name, m["unit"], m["value"], m["low"], m["high"], " ".join(map(str, m["samples"])))
-            for name, m in result["metrics"].items()
-        ]
-        writer.writerows(map(spreadsheet_text, head + tail) for tail in tails or [("",) * 6])
+        line = about | {key: result[key] for key in ("suite", "allocator", "status", "reason")}
+        for name, figures in result["metrics"].items() or [(None, {})]:
+            yield row, line | {"metric": name} | {key: figures.get(key) for key in _FIGURES}
+
+
+def as_csv(run: Run) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns := _COLUMNS.split())
+    for row, line in _lines(run):
+        line |= {"params": row.case, "samples": " ".join(map(str, line["samples"] or ()))}
+        writer.writerow(spreadsheet_text(line[column]) for column in columns)
     return text.getvalue()
+
+
+def records(runs: Iterable[Run]) -> list[dict[str, Any]]:
+    """The lines of all those runs, with the same keys in each and one key for each parameter."""
+    found = []
+    for run in runs:
+        facts = {key: getattr(run.facts, key) for key in ("profile", "complete", "disturbed")}
+        for row, line in _lines(run):
+            line |= {"processes": len(line.pop("samples") or ()), **facts}
+            line |= {"case": row.case, "workload_hash": row.workload_hash}
+            found.append(line | {"param_" * (k in line) + k: v for k, v in row.params.items()})
+    blank = dict.fromkeys(key for line in found for key in line)
+    return [blank | line for line in found]

@@ -19,8 +19,8 @@ _PROBE_SECONDS = 60
 
 
 def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
-    """Nothing is timed, so another process is only reported. A measurement in progress is left
-    alone: then no call is made on the GPU."""
+    """Describes the host, and tries each allocator and probe. Another process on the GPU is only
+    reported, but beside a measurement in progress no call is made on the GPU."""
     with Host.open([driver] if driver else [], devices) as host, ExitStack() as stack:
         library, locked = host.drivers[0].library, None
         try:

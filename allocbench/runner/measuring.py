@@ -36,20 +36,24 @@ def default_host_name() -> str:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Where a request's runs go, and what to do about a GPU that isn't free."""
+    """Says where a request's runs go, and what to do about a GPU that isn't free."""
 
     results: Path
-    host: str
+    host: str = ""
+    """The name to store under; by default, this host's own."""
     allow_busy: bool = False
     wait_seconds: float = 0
     needs_gpu: bool = False
     resume: bool = False
     probe: bool = True
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "host", self.host or default_host_name())
+
 
 @dataclass
 class Measurement:
-    """The GPUs are ours, and the runs are on disk."""
+    """Runs that are under way: the GPUs are locked, and the run files exist."""
 
     sides: list[DriverRun]
     schedule: Schedule
@@ -65,24 +69,24 @@ class Measurement:
 
 @contextmanager
 def measurement(
-    request: Request, occasion: RunOptions, rule: Rule | None = None
+    request: Request, options: RunOptions, rule: Rule | None = None
 ) -> Iterator[Measurement]:
     """Takes the planned rounds, lets the caller do more, and then closes the runs. They store the
     rule that they will be judged by."""
-    files.check_host_name(occasion.host)
+    files.check_host_name(options.host)
     unfinished = (
-        resuming.unfinished(History(occasion.results), occasion.host) if occasion.resume else []
+        resuming.unfinished(History(options.results), options.host) if options.resume else []
     )
     if unfinished:
         request = resuming.stored_request(unfinished[0].run, request)
     request.check()
-    saving.check_writable(occasion.results)
+    saving.check_writable(options.results)
     with Host.open(request.drivers, request.devices, request.timeout) as host, ExitStack() as stack:
-        disturbed = _claim(host, occasion, stack)
+        disturbed = _claim(host, options, stack)
         plan = Planner(request, host).plan()
         schedule = Schedule(host, plan.jobs)
         group = unfinished[0].run.facts.group if unfinished else secrets.token_hex(8)
-        runs = [new_run(request, plan, host, each, occasion.host, group) for each in host.drivers]
+        runs = [new_run(request, plan, host, each, options.host, group) for each in host.drivers]
         resuming.check_unchanged(unfinished, runs)
         for file in unfinished:
             stack.enter_context(locked(file.run.facts.id, f"run {file.run.facts.id[:8]}"))
@@ -90,11 +94,11 @@ def measurement(
         made = list(unfinished)
         for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
             run.request |= resuming.rule_options(rule) if rule else {}
-            answers = host.probe(driver, schedule.config) if occasion.probe else {}
+            answers = host.probe(driver, schedule.config) if options.probe else {}
             run.probes = probes.to_stored(answers)
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
-            made.append(RunFile.create(occasion.results, run))
+            made.append(RunFile.create(options.results, run))
         for file in made if disturbed else ():
             file.mark_disturbed(str(disturbed))
         underway = Measurement([*map(DriverRun, host.drivers, made)], schedule)
@@ -104,23 +108,23 @@ def measurement(
             file.finish()
 
 
-def _claim(host: Host, occasion: RunOptions, stack: ExitStack) -> str | None:
-    if not host.devices and occasion.needs_gpu:
+def _claim(host: Host, options: RunOptions, stack: ExitStack) -> str | None:
+    if not host.devices and options.needs_gpu:
         raise Refusal("no NVIDIA driver is installed, and this command needs a GPU")
     if not host.devices:
         tell("No NVIDIA driver is installed, so only host memory can be measured.")
-    deadline, told = time.monotonic() + occasion.wait_seconds, False
+    deadline, told = time.monotonic() + options.wait_seconds, False
     while True:
         try:
-            disturbed = stack.enter_context(host.claim(occasion.allow_busy))
+            disturbed = stack.enter_context(host.claim(options.allow_busy))
         except Busy as busy:
             if (left := deadline - time.monotonic()) <= 0:
-                waited = f"gave up after {occasion.wait_seconds:g} s: " if told else ""
+                waited = f"gave up after {options.wait_seconds:g} s: " if told else ""
                 raise Busy(f"{waited}{busy}") from None
             if not told:
-                tell(f"Waiting up to {occasion.wait_seconds:g} s: {busy}")
+                tell(f"Waiting up to {options.wait_seconds:g} s: {busy}")
             told = True
-            time.sleep(min(left, _RETRY_SECONDS, occasion.wait_seconds / 10))
+            time.sleep(min(left, _RETRY_SECONDS, options.wait_seconds / 10))
         else:
             return disturbed
 

@@ -87,7 +87,7 @@ class Planner:
         return Row(suite.name, setup.allocator, params, digest, headline=case.headline)
 
     def _misfit(self, suite: Suite, setup: Setup, need: Footprint) -> str | None:
-        """A user's file that the GPU can't hold ends the run; any other misfit costs its rows."""
+        """Says why a case doesn't fit in memory. If it is the user's file, the run is refused."""
         free = min((self._host.free_bytes[index] for index in setup.devices), default=0)
         on_device = need.device * max(map(setup.devices.count, setup.devices), default=0)
         on_host = need.host * (setup.traits.rounding if setup.traits.memory.on_host else 1)

@@ -42,6 +42,10 @@ class Request:
         """Raises for anything that is wrong whatever the host."""
         if self.profile not in ROUNDS:
             raise unknown("profile", self.profile, ROUNDS)
+        if self.rounds is not None and not (type(self.rounds) is int and 1 <= self.rounds <= 1000):
+            raise Refusal(f"rounds must be a whole number from 1 to 1000, not {self.rounds!r}")
+        if self.timeout is not None and not 0 < self.timeout <= 86400:
+            raise Refusal(f"timeout must be from 1 to 86400 seconds, not {self.timeout!r}")
         for spec in self.allocators + self.extra_allocators:
             try:
                 Spec.parse(spec)

@@ -34,7 +34,7 @@ def unfinished(history: History, host: str) -> list[RunFile]:
 
 
 def _check_options(run: Run, given: dict[str, Any]) -> None:
-    """A run may be older than an option, and then has its default."""
+    """Refuses an option that differs from the run's. A run older than an option has its default."""
     stored = Request().to_stored() | rule_options(Rule()) | run.request
     for name, value in given.items():
         if value != stored[name]:
@@ -45,22 +45,23 @@ def _check_options(run: Run, given: dict[str, Any]) -> None:
 
 
 def stored_request(run: Run, given: Request) -> Request:
-    """Options may be repeated, or left out, but not changed."""
+    """The request that the run was started with. Options may be repeated, but not changed."""
     unset = Request().to_stored()
     _check_options(run, {k: v for k, v in given.to_stored().items() if v != unset[k]})
     return Request.from_stored(run.request)
 
 
 def stored_rule(run: Run, given: Rule, typed: Collection[str]) -> Rule:
-    """Likewise. `typed` names the options that the user gave. A run that has no rule takes any."""
+    """The rule that the run was started with, or `given` if it stored none. `typed` names the
+    options that the user gave, which may not differ from it."""
     stored = {name: run.request[name] for name in RULE_OPTIONS if name in run.request}
     _check_options(run, {name: getattr(given, name) for name in stored if name in typed})
     return replace(given, **stored)
 
 
 def check_is_tonights(history: History, host: str, request: Request, rule: Rule) -> None:
-    """A night's result is news, and may join the baseline. So it finishes only the host's latest
-    run, and only one that it would have started itself."""
+    """Refuses to let a night finish any run but the host's latest, or one that it would not have
+    started itself. A night's result is taken as news, and may join the baseline."""
     if stopped := unfinished(history, host):
         run, latest = stopped[0].run, history.of_host(host)[-1].facts
         if latest.group != run.facts.group:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from allocbench.asv_bridge import run_record
 from allocbench.errors import Exit, Refusal
+from allocbench.runner import resuming
 from allocbench.runner.measuring import Measurement, RunOptions, measurement
 from allocbench.runner.request import Request
 from allocbench.store.files import RunFile
+from allocbench.store.history import History
 from allocbench.store.run import Run
 from allocbench.text.terminal import tell
 from allocbench.text.units import count
@@ -35,16 +38,37 @@ class Finished:
 
 
 def run(
-    request: Request, occasion: RunOptions, rule: Rule, baseline: Sequence[Run] = ()
+    request: Request, options: RunOptions, rule: Rule, baseline: Sequence[Run] = ()
 ) -> Finished:
-    with measurement(request, occasion, rule) as underway:
+    with measurement(request, options, rule) as underway:
         _measure_suspects(underway, rule, baseline)
         for file in underway.files:  # before the run is closed, so that `--resume` covers it
             try:
-                run_record.record(occasion.results, file.path, file.run)
+                run_record.record(options.results, file.path, file.run)
             except Refusal as error:
                 tell(f"The run is stored, but asv's graphs will lack it: {error}")
     return Finished(underway.files, _comparisons(underway.files, rule, baseline))
+
+
+def run_on_demand(
+    request: Request, options: RunOptions, rule: Rule, named: Collection[str]
+) -> Finished:
+    """A run that a person asked for, who is told if it can be resumed.
+
+    A resumed run keeps its own rule. `named` has the options that the person gave, and none of
+    those may differ from it.
+    """
+    if options.resume:
+        if not (stopped := resuming.unfinished(History(options.results), options.host)):
+            raise Refusal(f"{options.host} has no unfinished run in {options.results} to resume")
+        rule = resuming.stored_rule(stopped[0].run, rule, named)
+    try:
+        return run(request, options, rule)
+    except KeyboardInterrupt:
+        with suppress(Refusal):
+            if resuming.unfinished(History(options.results), options.host):
+                tell("Stopped. The samples so far are stored, and --resume takes the rest.")
+        raise
 
 
 def _comparisons(files: list[RunFile], rule: Rule, baseline: Sequence[Run]) -> list[Comparison]:

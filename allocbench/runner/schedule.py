@@ -88,7 +88,7 @@ class Schedule:
         return sum(self._seconds.get(id(job), usual) for _, _, job in queue)
 
     def _sample(self, number: int, side: DriverRun, job: Job) -> float:
-        """Returns the seconds that the process took."""
+        """Runs one job in a fresh process, stores its samples, and returns the seconds it took."""
         task, began = partial(worker.measure, job, self.config), time.monotonic()
         outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
         samples = [result for result in outcome.results if isinstance(result, Sample)]
@@ -102,8 +102,8 @@ class Schedule:
 
 
 def _losses(job: Job, run: Run, outcome: TaskResult, finished: int) -> list[Sample]:
-    """A worker that dies costs the case that it was in; the later ones get a new process. They are
-    given up too if it never reached a case, or if it is the job's second to use up its deadline."""
+    """The failed samples for a worker that died. It costs the case that it was in, and the later
+    ones too if it never reached a case, or is the job's second to use up its deadline."""
     rows = list(job.cases)[finished:]
     if not rows or (finished and not outcome.failure):
         return []
@@ -121,6 +121,6 @@ def _losses(job: Job, run: Run, outcome: TaskResult, finished: int) -> list[Samp
 
 
 def _lacks(row: Row, number: int, rounds: range) -> bool:
-    """A row that has failed has no figures, so it is not tried again in the same set of rounds."""
+    """Whether the row still needs that round. One that failed is not tried again in `rounds`."""
     taken = (sample for sample in row.samples if sample.round in rounds)
     return not row.skipped and all(s.round != number and s.status is Status.OK for s in taken)

@@ -33,7 +33,7 @@ class Unreadable(Refusal):
 
 
 def now(after: str | None = None) -> str:
-    """Later than `after`, if that is given, so that runs made together keep their order."""
+    """The time in UTC. It is later than `after`, so that runs made together keep their order."""
     time = datetime.now(UTC)
     if after:
         time = max(time, datetime.fromisoformat(after) + timedelta(milliseconds=1))
@@ -41,7 +41,7 @@ def now(after: str | None = None) -> str:
 
 
 def check_host_name(host: str) -> str:
-    """A host's name is also its folder's, and the part before the @ in HOST@DRIVER."""
+    """Refuses a name that can't be a folder's, or the part before the @ in HOST@DRIVER."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", host, re.ASCII) or host.endswith(".json"):
         raise Refusal(f"host name {host!r} must be letters, digits, '.', '_' and '-'; use --host")
     return host
@@ -65,7 +65,7 @@ def _reading(path: Path | str) -> Iterator[None]:
 
 
 def read_run(path: Path) -> Run:
-    """A damaged line costs its own samples, and leaves a warning."""
+    """Reads a run or a summary. A damaged line costs its own samples, and leaves a warning."""
     with _reading(path):
         *lines, torn = path.read_bytes().split(b"\n")
         facts = format.decode_facts(json.loads((lines or [torn])[0]))

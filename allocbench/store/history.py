@@ -56,7 +56,7 @@ class StoredRun:
 
 
 class History:
-    """Entries are oldest first. Files that can't be read are left out, and kept in `unreadable`."""
+    """A folder's runs, oldest first. Files that can't be read are kept apart, in `unreadable`."""
 
     def __init__(self, results: Path) -> None:
         self.results = results
@@ -80,7 +80,7 @@ class History:
         return True
 
     def _best_copies(self) -> list[StoredRun]:
-        """A run that was copied is still one run."""
+        """One entry for each run, however many copies of its file there are."""
         found: dict[str, StoredRun] = {}
         for entry in self._copies:
             if (other := found.setdefault(entry.facts.id, entry)) is not entry:
@@ -88,7 +88,7 @@ class History:
         return sorted(found.values(), key=lambda each: (each.facts.started, each.facts.id))
 
     def _merit(self, copy: StoredRun) -> tuple[bool, int, bool]:
-        """Run files only grow. Baseline markers are beside the copy in the host's own folder."""
+        """Prefers the fullest copy, then the one in its host's folder, where markers are."""
         size = 0
         with suppress(OSError):
             size = copy.path.stat().st_size

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import allocbench
 from allocbench.errors import Refusal
 from allocbench.store.files import Unreadable
 from allocbench.store.history import History, StoredRun
@@ -14,7 +13,7 @@ from allocbench.store.run import Run
 from allocbench.text.messages import LOG
 
 T = TypeVar("T")
-_PACKAGE = Path(allocbench.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 EXAMPLE_FOLDERS = (_PACKAGE / "examples", _PACKAGE.parent / "results")
 """Where a wheel has the recorded runs, and where a checkout has."""
 
@@ -27,8 +26,8 @@ def open_history(results: Path) -> History:
 
 
 def skipping_damage(history: History, read: Callable[[], T]) -> T:
-    """A file can be damaged under a sound summary, which shows only when it is read. `read` is
-    then called again, on the history without that file."""
+    """Calls `read` again without each file that it finds damaged. A sound summary can hide such
+    damage until the run itself is read."""
     while True:
         try:
             return read()
@@ -45,8 +44,13 @@ def load(entry: StoredRun) -> Run:
     return run
 
 
+def named_run(history: History, name: str | None) -> Run:
+    """The run that `History.find` gives for a name, from the files that prove readable."""
+    return skipping_damage(history, lambda: load(history.find(name)))
+
+
 def summaries(entries: Iterable[StoredRun]) -> Iterator[Run]:
-    """One at a time. Another host may prune a run after it was listed."""
+    """Reads them one at a time, and skips any that was pruned or damaged since it was listed."""
     for entry in entries:
         try:
             yield entry.load_summary()

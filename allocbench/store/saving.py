@@ -42,7 +42,7 @@ def check_writable(path: Path, *, file: bool = False) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, whenever this is stopped."""
+    """Replaces a file at once: a reader sees the old or the new, whenever this is stopped."""
     with writing(path):
         _check_regular(path)
         partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")  # hosts share pids

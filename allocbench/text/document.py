@@ -50,7 +50,7 @@ def show(document: Document) -> None:
 
 
 def _plain(text: str) -> str:
-    """Nothing in it can start a link, a tag, emphasis, a list or a new cell."""
+    """Escapes text, so that nothing in it can start a link, a tag, emphasis, a list or a cell."""
     escaped = re.sub(
         r"([\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|@)", r"\\\1", printable(text)
     )

@@ -2,5 +2,5 @@
 
 
 def printable(text: object) -> str:
-    """A name from a file or a command line must not move the cursor or start a line."""
+    """Escapes control characters, so that a name can't move the cursor or start a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))

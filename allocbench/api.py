@@ -1,0 +1,226 @@
+"""The Python API. Nothing here prints: messages go to the `allocbench` logger.
+
+Bad arguments, bad input and an unusable GPU raise `Refusal`, where a command would exit 2.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from allocators.errors import SpecError
+from allocbench.errors import Exit, Refusal
+from allocbench.results import export, labels
+from allocbench.store import opening
+from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, Unreadable
+from allocbench.store.history import StoredRun
+from allocbench.store.run import Run
+from allocbench.text.messages import LOG
+
+if TYPE_CHECKING:
+    from allocbench.advice.recommendation import Recommendation
+    from allocbench.verdict.changes import Rule
+    from allocbench.verdict.judgement import Judgement
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Results:
+    """One or more stored runs, oldest first. Iterating gives each as `Results` of its own."""
+
+    stored: Sequence[StoredRun] = field(repr=False)
+    latest: Run = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The latest run, as `allocbench show --json` prints it."""
+        return dict(json.loads(json.dumps(export.as_json(self.latest))))
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat record for each metric of each row of each run, for `pandas.DataFrame`."""
+        return export.records(each.latest for each in self)
+
+    def __iter__(self) -> Iterator[Results]:
+        for entry in self.stored[:-1]:
+            try:
+                yield Results([entry], opening.load(entry))
+            except Unreadable as error:
+                LOG.warning(f"Skipped: {error}")
+        yield Results(self.stored[-1:], self.latest)
+
+    def __repr__(self) -> str:
+        runs = len(self.stored)
+        earlier = f", and {runs - 1} earlier" if runs > 1 else ""
+        return f"<{type(self).__name__}: {labels.describe(self.latest.facts)}{earlier}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Measured(Results):
+    """What `run` measured: one run for each driver."""
+
+    verdicts: Sequence[Judgement]
+    """On each further driver, against the first."""
+    exit_code: Exit
+    """What `allocbench run` would exit with."""
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Gives callers one error to catch."""
+    try:
+        yield
+    except SpecError as error:
+        raise Refusal(str(error)) from error
+
+
+def _each(given: StrPath | Sequence[StrPath]) -> list[str]:
+    return [
+        os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)
+    ]
+
+
+def _rule(**shares: float | None) -> tuple[Rule, list[str]]:
+    """The rule with those of the shares that were given, and their names."""
+    from allocbench.verdict.changes import Rule
+
+    given = {name: share for name, share in shares.items() if share is not None}
+    return Rule(**given), list(given)
+
+
+def run(
+    suites: StrPath | Sequence[StrPath] = (),
+    allocators: str | Sequence[str] = (),
+    *,
+    profile: str = "quick",
+    extra_allocators: str | Sequence[str] = (),
+    without: str | Sequence[str] = (),
+    workload: StrPath | None = None,
+    devices: Sequence[int] | None = None,
+    drivers: StrPath | Sequence[StrPath] = (),
+    rounds: int | None = None,
+    timeout: float | None = None,
+    resume: bool = False,
+    host: str | None = None,
+    allow_busy: bool = False,
+    margin: float | None = None,
+    limit: float | None = None,
+    system_limit: float | None = None,
+    results: StrPath = "results",
+) -> Measured:
+    """Measures in fresh processes and stores the runs, as `allocbench run` does.
+
+    The arguments are that command's options; `margin` and the limits are shares, such as 0.05.
+    An allocator that crashes or gives wrong data raises nothing: see its status, or `exit_code`.
+    """
+    from allocbench.runner import running
+    from allocbench.runner.measuring import RunOptions
+    from allocbench.runner.request import Request
+    from allocbench.verdict.judgement import Judgement
+
+    request = Request(
+        profile=profile,
+        suites=_each(suites),
+        allocators=_each(allocators),
+        extra_allocators=_each(extra_allocators),
+        workload_path=None if workload is None else os.fspath(workload),
+        devices=None if devices is None else list(devices),
+        drivers=_each(drivers),
+        rounds=rounds,
+        timeout=timeout,
+        left_out=_each(without),
+    )
+    options = RunOptions(Path(results), host or "", allow_busy, resume=resume)
+    with _refusing():
+        rule, named = _rule(margin=margin, limit=limit, system_limit=system_limit)
+        finished = running.run_on_demand(request, options, rule, named)
+    stored = [StoredRun.of(file.path) for file in finished.files]
+    verdicts = [Judgement((each,)) for each in finished.comparisons]
+    return Measured(stored, finished.runs[-1], verdicts, finished.exit_code)
+
+
+def load(path: StrPath = "results", run: str | None = None) -> Results:
+    """Opens a run's file, or every run in a results folder.
+
+    `run` picks one run of the folder, as `allocbench show` does: by id, HOST or HOST@DRIVER.
+    """
+    if (path := Path(path)).suffix in (RUN_SUFFIX, SUMMARY_SUFFIX) and not path.is_dir():
+        if run is not None:
+            raise Refusal(f"{path} is one run; `run` picks a run from a results folder")
+        entry = StoredRun.of(path.with_suffix(RUN_SUFFIX))
+        return Results([entry], opening.load(entry))
+    if path.is_file():
+        raise Refusal(f"{path} is not a run's {RUN_SUFFIX} file; `read_trace` reads traces")
+    history = opening.open_history(path)
+    latest = opening.named_run(history, run)
+    return Results(history.entries if run is None else [history.find(run)], latest)
+
+
+def compare(
+    old: StrPath | Results,
+    new: StrPath | Results,
+    *,
+    hosts: str | None = None,
+    margin: float | None = None,
+    limit: float | None = None,
+    system_limit: float | None = None,
+    results: StrPath = "results",
+) -> Judgement:
+    """Gives the verdict, as `allocbench compare` does. A FAIL raises nothing: see `verdict`.
+
+    A side is a run's id or file, HOST, HOST@DRIVER, a driver's version for the whole fleet, or
+    `Results` that hold one run.
+    """
+    from allocbench.verdict.comparing import compare_stored
+
+    rule, _ = _rule(margin=margin, limit=limit, system_limit=system_limit)
+    return compare_stored(_side(old), _side(new), Path(results), hosts, rule)
+
+
+def _side(side: StrPath | Results) -> str:
+    if not isinstance(side, Results):
+        return os.fspath(side)
+    if len(side.stored) > 1:
+        raise Refusal(f"a side has {len(side.stored)} runs; give one, or name them as HOST@DRIVER")
+    return side.stored[0].file
+
+
+def recommend(
+    files: StrPath | Sequence[StrPath] = (),
+    *,
+    goal: str = "balanced",
+    framework: str | None = None,
+    memory_limit: int | str | None = None,
+    rate: int = 1000,
+    kernel_us: int = 200,
+    scale: float | str = 1,
+    rounds: int = 8,
+    devices: Sequence[int] | None = None,
+    driver: StrPath | None = None,
+    timeout: float | None = None,
+    allow_busy: bool = False,
+    results: StrPath = "results",
+) -> Recommendation:
+    """Searches allocators for a trace or for models, as `allocbench recommend` does."""
+    from allocbench.advice import recommending
+
+    with _refusing():
+        return recommending.recommend(
+            _each(files),
+            goal=goal,
+            framework=framework,
+            memory_limit=memory_limit,
+            rate=rate,
+            kernel_us=kernel_us,
+            scale=scale,
+            rounds=rounds,
+            devices=devices,
+            driver=None if driver is None else os.fspath(driver),
+            timeout=timeout,
+            allow_busy=allow_busy,
+            results=Path(results),
+        )
