@@ -24,8 +24,9 @@ from allocbench.text.messages import LOG
 
 if TYPE_CHECKING:
     from allocbench.advice.recommendation import Recommendation
+    from allocbench.memory.summary import InspectedTrace
     from allocbench.verdict.changes import Rule
-    from allocbench.verdict.judgement import Judgement
+    from allocbench.verdict.comparing import Judgement
 
 StrPath = str | os.PathLike[str]
 
@@ -120,7 +121,7 @@ def run(
     from allocbench.runner import running
     from allocbench.runner.measuring import RunOptions
     from allocbench.runner.request import Request
-    from allocbench.verdict.judgement import Judgement
+    from allocbench.verdict.comparing import Judgement
 
     request = Request(
         profile=profile,
@@ -139,7 +140,7 @@ def run(
         rule, named = _rule(margin=margin, limit=limit, system_limit=system_limit)
         finished = running.run_on_demand(request, options, rule, named)
     stored = [StoredRun.of(file.path) for file in finished.files]
-    verdicts = [Judgement((each,)) for each in finished.comparisons]
+    verdicts = [Judgement([each], {}, is_fleet=False) for each in finished.comparisons]
     return Measured(stored, finished.runs[-1], verdicts, finished.exit_code)
 
 
@@ -224,3 +225,11 @@ def recommend(
             allow_busy=allow_busy,
             results=Path(results),
         )
+
+
+def read_trace(path: StrPath) -> InspectedTrace:
+    """Reads a model, a trace, a snapshot, a log or a table, as `allocbench inspect` does."""
+    from allocbench.memory.summary import InspectedTrace
+    from allocbench.traces import read
+
+    return InspectedTrace.of(read(Path(path)))

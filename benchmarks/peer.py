@@ -1,46 +1,19 @@
 from dataclasses import replace
 
-from allocators import Memory, Unsupported
-from allocators.settings import positive_size
-from allocators.sizes import GiB, KiB, MiB, round_up
-from allocbench.measure.bench import Bench
-from allocbench.measure.lane import PAGE_BYTES
-from allocbench.measure.sequence import OpSequence
-from allocbench.measure.suite import (
-    HEADLINE_SECONDS,
-    MAIN_STRATEGIES,
-    SECONDS,
-    Case,
-    Footprint,
-    Setup,
-    Suite,
-)
-from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures, repeats
-from allocbench.measure.verify import WORD, Spans, check_disjoint, new_seed
-from allocbench.runner.tracking import tracked
-from allocbench.store.run import NO_PEER_ACCESS, SAME_DEVICE
-from allocbench.workloads.routes import (
-    CLOSED_TO_PEERS,
-    THROUGH_HOST,
-    PeerCopy,
-    Route,
-    enable_peer_access,
-    lane_blocks,
-    refusable,
-)
+import allocbench.suite as ab
 
-ROUTES = (Route.DIRECT, Route.PEER_API, Route.STAGED, Route.HOST)
-SMALL_BYTES = 4 * KiB
-CHECKED_BYTES = MiB + WORD  # on the pairs that are not timed
+ROUTES = ("direct", "peer-api", "staged", "host")
+SMALL_BYTES = 4 * ab.KiB
+CHECKED_BYTES = ab.MiB + ab.WORD  # on the pairs that are not timed
 ALLOCATIONS = 16
 
 
-def copy_bytes(setup: Setup) -> int:
-    return round_up(setup.settings.get("copy_bytes", 128 * MiB), WORD)
+def copy_bytes(setup: ab.Setup) -> int:
+    return ab.round_up(setup.settings.get("copy_bytes", 128 * ab.MiB), ab.WORD)
 
 
-@tracked
-class Peer(Suite):
+@ab.tracked
+class Peer(ab.Suite):
     """Which route should bytes take from one GPU to another, and what does peer access add to the
     cost of allocating?
 
@@ -48,94 +21,98 @@ class Peer(Suite):
     the first pair of each kind of link is timed.
     """
 
+    title = "GPU to GPU"
+    order = 60
+    charts = (ab.Chart.PEER_MATRIX,)
     version = "1"
     metrics = {
-        "seconds_per_gib": HEADLINE_SECONDS,
-        "latency": SECONDS,
-        "allocate": SECONDS,
-        "allocate_no_peers": SECONDS,
+        "seconds_per_gib": ab.HEADLINE_SECONDS,
+        "latency": ab.SECONDS,
+        "allocate": ab.SECONDS,
+        "allocate_no_peers": ab.SECONDS,
     }
     ranked_by = ("seconds_per_gib", "allocate")
     ranked_across = ("route",)
     columns = ("latency", "allocate_no_peers")
-    standard = tuple(spec for spec in MAIN_STRATEGIES if spec != "zero-copy")
-    parsers = {"copy_bytes": positive_size}
+    standard = tuple(spec for spec in ab.MAIN_STRATEGIES if spec != "zero-copy")
+    parsers = {"copy_bytes": ab.positive_size}
     least_lanes = 2
     uses_all_lanes = True
+    measures_links = True
 
-    def cases(self, setup: Setup) -> list[Case]:
-        if setup.traits.memory is not Memory.DEVICE:
-            raise Unsupported("its memory doesn't belong to one GPU; `halo` measures sharing it")
+    def cases(self, setup: ab.Setup) -> list[ab.Case]:
+        if setup.traits.memory is not ab.Memory.DEVICE:
+            raise ab.Unsupported("its memory doesn't belong to one GPU; `halo` measures sharing it")
         links = dict.fromkeys(setup.links.values())
-        copies = [Case({"link": link, "route": route.value}) for link in links for route in ROUTES]
+        copies = [ab.Case({"link": link, "route": route}) for link in links for route in ROUTES]
         # Allocating goes first, because it starts with peer access off.
-        return [Case({"work": "allocate"}, headline=False), *copies]
+        return [ab.Case({"work": "allocate"}, headline=False), *copies]
 
-    def footprint(self, setup: Setup, case: Case) -> Footprint:
+    def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         if "route" not in case.params:
-            return Footprint(ALLOCATIONS * PAGE_BYTES)
-        return Footprint(4 * copy_bytes(setup), len(setup.devices) * copy_bytes(setup))
+            return ab.Footprint(ALLOCATIONS * ab.PAGE_BYTES)
+        return ab.Footprint(4 * copy_bytes(setup), len(setup.devices) * copy_bytes(setup))
 
-    def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
+    def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
         if "route" not in case.params:
             measure_allocating(bench, figures)
             return
-        bench.once("peer access", lambda: enable_peer_access(bench.lanes))
-        route, nbytes = Route(case["route"]), copy_bytes(bench.setup)
+        bench.once("peer access", lambda: ab.routes.enable_peer_access(bench.lanes))
+        route, nbytes = ab.Route(case["route"]), copy_bytes(bench.setup)
         pairs = [pair for pair, link in bench.setup.links.items() if link == case["link"]]
         figures.notes["pairs"] = " ".join(f"{a}>{b}" for a, b in pairs)
-        if case["link"] == NO_PEER_ACCESS and route is not Route.HOST:
-            figures.notes["remark"] = THROUGH_HOST  # the driver does so for `cudaMemcpyPeerAsync`
-            route = Route.HOST if route is Route.DIRECT else route
-        blocks = lane_blocks(bench, [nbytes, nbytes])
-        closed = not blocks[0].allocator.open_to_peers and case["link"] != SAME_DEVICE
-        if closed and route in (Route.DIRECT, Route.PEER_API):
-            figures.notes.setdefault("remark", CLOSED_TO_PEERS)
+        if case["link"] == ab.NO_PEER_ACCESS and route is not ab.Route.HOST:
+            figures.notes["remark"] = ab.routes.THROUGH_HOST  # as `cudaMemcpyPeerAsync` does too
+            route = ab.Route.HOST if route is ab.Route.DIRECT else route
+        blocks = ab.routes.lane_blocks(bench, [nbytes, nbytes])
+        closed = not blocks[0].allocator.open_to_peers and case["link"] != ab.SAME_DEVICE
+        if closed and route in (ab.Route.DIRECT, ab.Route.PEER_API):
+            figures.notes.setdefault("remark", ab.routes.CLOSED_TO_PEERS)
 
         def send(pair: tuple[int, int], size: int, room: int) -> float:
             sender, receiver = (bench.lanes[index] for index in pair)
             source, target = int(blocks[pair[0]].pointers[0]), int(blocks[pair[1]].pointers[1])
-            size, seed = min(size, nbytes), new_seed()
-            passage = PeerCopy.open(bench, route, sender, receiver, room)
-            Spans.at(sender, Memory.DEVICE, source, size, seed).fill()
+            size, seed = min(size, nbytes), ab.new_seed()
+            copy = ab.PeerCopy.open(bench, route, sender, receiver, room)
+            ab.Spans.at(sender, ab.Memory.DEVICE, source, size, seed).fill()
             where = f"the {case['route']} route from lane {pair[0]} to lane {pair[1]}"
-            with refusable(where):
-                seconds = passage.send(target, source, size)
-            Spans.at(receiver, Memory.DEVICE, target, size, seed).check(where)
+            with ab.routes.refusable(where):
+                seconds = copy.send(target, source, size)
+            ab.Spans.at(receiver, ab.Memory.DEVICE, target, size, seed).check(where)
             return seconds
 
         for pair in pairs[1:]:
             send(pair, CHECKED_BYTES, CHECKED_BYTES)
         send(pairs[0], nbytes, nbytes)
-        for _ in repeats(0.02, least=3, most=7):
-            with figures.batch(GPU_BOUND) as times:
-                times["seconds_per_gib"] = send(pairs[0], nbytes, nbytes) * GiB / nbytes
+        for _ in ab.repeats(0.02, least=3, most=7):
+            with figures.batch(ab.GPU_BOUND) as times:
+                times["seconds_per_gib"] = send(pairs[0], nbytes, nbytes) * ab.GiB / nbytes
         for _ in range(9):
-            figures.time("latency", SYSTEM, lambda: send(pairs[0], SMALL_BYTES, nbytes))
+            figures.time("latency", ab.SYSTEM, lambda: send(pairs[0], SMALL_BYTES, nbytes))
 
 
-def measure_allocating(bench: Bench, figures: Figures) -> None:
-    """The time per block on a new allocator, whose memory has yet to be mapped for the peers."""
+def measure_allocating(bench: ab.Bench, figures: ab.Figures) -> None:
+    """Times each block on a new allocator, whose memory has yet to be mapped for the peers."""
     if not bench.traits.resets:
-        raise Unsupported("it can't be started afresh, with peer access off and then on")
+        raise ab.Unsupported("it can't be started afresh, with peer access off and then on")
 
     def measure_cold(metric: str, **settings: bool) -> None:
         spec = replace(bench.spec, settings={**bench.spec.settings, **settings})
         stream = bench.lane.stream
-        for _ in repeats(0.05, least=3, most=5):
+        for _ in ab.repeats(0.05, least=3, most=5):
             with bench.scope():
-                allocator = spec.create(bench.lane.gpu, ALLOCATIONS * PAGE_BYTES)
+                allocator = spec.create(bench.lane.gpu, ALLOCATIONS * ab.PAGE_BYTES)
                 bench.defer(allocator.close)
-                blocks = bench.blocks(allocator, [PAGE_BYTES] * ALLOCATIONS)
-                program = OpSequence(bench.lane).allocate(blocks, stream).wait(stream)
-                with figures.batch(SYSTEM) as times:
-                    times[metric] = program.run() / ALLOCATIONS
-                check_disjoint(blocks)
+                blocks = bench.blocks(allocator, [ab.PAGE_BYTES] * ALLOCATIONS)
+                sequence = ab.OpSequence(bench.lane).allocate(blocks, stream).wait(stream)
+                with figures.batch(ab.SYSTEM) as times:
+                    times[metric] = sequence.run() / ALLOCATIONS
+                ab.check_disjoint(blocks)
                 figures.notes["call_path"] = "native" if allocator.native else "python"
 
     closed = {"peers": False} if "peers" in bench.spec.backend.parsers else {}
     measure_cold("allocate_no_peers", **closed)
-    bench.once("peer access", lambda: enable_peer_access(bench.lanes))
+    bench.once("peer access", lambda: ab.routes.enable_peer_access(bench.lanes))
     measure_cold("allocate")
     links, lanes = bench.setup.links, range(len(bench.lanes))
     figures.notes["links"] = [[links.get((a, b), "") for b in lanes] for a in lanes]

@@ -14,6 +14,7 @@ from allocbench.advice.measured import candidates_in
 from allocbench.advice.question import Question
 from allocbench.advice.recommendation import Recommendation, RuledOut
 from allocbench.errors import Refusal
+from allocbench.measure.suite import suites
 from allocbench.results import labels
 from allocbench.store.opening import example_results, load, open_history
 from allocbench.store.run import Row, Run, Status
@@ -61,10 +62,9 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
                 f"every allocator held more than {format_size(limit)} in run {found.facts.id[:8]}, "
                 "which had no limit; a cache may still fit under one, so ask on a GPU host"
             )
+    caveat = suites()[found.rows[0].suite].caveat
     remarks = {
-        "hot_load only allocates, on an idle GPU, so it shows neither copies nor stutter.": (
-            found.rows[0].suite == "hot_load"
-        ),
+        caveat: bool(caveat),
         "Stored figures don't follow --rate or --kernel-us.": not question.workload.is_trace,
         "Stored figures don't follow --scale.": question.scale != 1,
     }

@@ -27,12 +27,20 @@ def compare(
 ) -> None:
     """Give the verdict: exit 0 for pass, 1 for fail and 3 for inconclusive."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads would keep a fleet's work on one core
+    from allocbench import api
     from allocbench.text import document
-    from allocbench.verdict.comparing import compare_stored
 
     options.at_most_one(json=json, markdown=markdown)
     rule = options.parse_rule(margin, limit, system_limit)
-    found = compare_stored(old, new, results, hosts, rule)
+    found = api.compare(
+        old,
+        new,
+        hosts=hosts,
+        margin=rule.margin,
+        limit=rule.limit,
+        system_limit=rule.system_limit,
+        results=results,
+    )
     if json:
         options.print_json(found.to_dict())
     elif markdown:

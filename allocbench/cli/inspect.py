@@ -13,12 +13,11 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Say what a file holds. Needs no GPU."""
+    from allocbench import api
     from allocbench.memory import inspection
-    from allocbench.memory.summary import describe
     from allocbench.text import document
-    from allocbench.traces import read
 
-    found = describe(read(file))
+    found = api.read_trace(file).to_dict()
     if json:
         options.print_json(found)
     else:

@@ -20,7 +20,7 @@ class MeasuringOptions:
     ] = None
     suites: Annotated[
         list[str] | None,
-        Option("--suite", "-s", metavar="SUITE", help="A suite, as NAME or NAME:key=value,..."),
+        Option("--suite", "-s", metavar="SUITE", help="NAME or FILE.py, then any :key=value,..."),
     ] = None
     allocators: Annotated[
         list[str] | None,

@@ -55,7 +55,8 @@ def recommend(
 
     With no GPU, answer from the runs in --results, or else from those that ship with allocbench.
     """
-    from allocbench.advice import recommendation, recommending
+    from allocbench import api
+    from allocbench.advice import recommendation
     from allocbench.report import published
     from allocbench.report.blocks import SIGNATURE
     from allocbench.store.saving import write_whole
@@ -63,7 +64,7 @@ def recommend(
 
     if html:
         published.check_page(html, SIGNATURE)
-    answer = recommending.recommend(
+    answer = api.recommend(
         files or (),
         goal=goal,
         framework=framework,

@@ -12,17 +12,32 @@ def run(context: typer.Context, given: MeasuringOptions) -> None:
     The profile is quick unless one is named, and `allocbench doctor` lists the suites and the
     allocators. With several drivers, end with the verdict on each against the first.
     """
+    from allocbench import api
     from allocbench.results import run_tables
-    from allocbench.runner import running
-    from allocbench.runner.measuring import RunOptions
     from allocbench.text import document, terminal
     from allocbench.verdict import documents
 
-    where = RunOptions(given.results, given.host or "", given.allow_busy, resume=given.resume)
-    rule = given.rule()
-    finished = running.run_on_demand(given.request("quick"), where, rule, options.typed(context))
-    for each in finished.runs:
+    rule, typed = given.rule(), options.typed(context)
+    measured = api.run(
+        given.suites or (),
+        given.allocators or (),
+        profile=given.profile or "quick",
+        extra_allocators=given.extra or (),
+        without=given.without or (),
+        workload=given.workload,
+        devices=options.parse_devices(given.devices),
+        drivers=given.drivers or (),
+        rounds=given.rounds,
+        timeout=given.timeout,
+        resume=given.resume,
+        host=given.host,
+        allow_busy=given.allow_busy,
+        results=given.results,
+        **{k: getattr(rule, k) for k in ("margin", "limit", "system_limit") if k in typed},
+    )
+    runs = [each.latest for each in measured]
+    for each in runs:
         run_tables.print_run(each)
         terminal.say()
-    document.show(documents.verdicts(finished.comparisons, finished.runs))
-    raise typer.Exit(finished.exit_code)
+    document.show(documents.verdicts([each.comparisons[0] for each in measured.verdicts], runs))
+    raise typer.Exit(measured.exit_code)

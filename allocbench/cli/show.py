@@ -21,14 +21,14 @@ def show(
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Print a stored run."""
+    from allocbench import api
     from allocbench.results import export, run_tables
-    from allocbench.store.opening import named_run, open_history
 
     options.at_most_one(json=json, csv=csv)
-    stored = named_run(open_history(results), run)
+    stored = api.load(results, run)
     if json:
-        options.print_json(export.as_json(stored))
+        options.print_json(stored.to_dict())
     elif csv:
-        sys.stdout.write(export.as_csv(stored))
+        sys.stdout.write(export.as_csv(stored.latest))
     else:
-        run_tables.print_run(stored, everything)
+        run_tables.print_run(stored.latest, everything)

@@ -90,11 +90,11 @@ class Host:
         lanes = permutations(enumerate(self.gpus[index] for index in self.devices), 2)
         return {(a, b): link_kind(source, target) for (a, source), (b, target) in lanes}
 
-    def environment(self, driver: Driver) -> dict[str, Any]:
+    def environment(self, driver: Driver, own_suites: Iterable[bytes] = ()) -> dict[str, Any]:
         """Describes the software and the hardware, as a run stores them."""
         return {
             "allocbench": metadata.version("allocbench"),
-            "code": system.code_digest(),
+            "code": system.code_digest(own_suites),
             "reference": REFERENCE_VERSION,
             "python": platform.python_version(),
             "libraries": system.libraries(),

@@ -5,6 +5,7 @@ import importlib
 import os
 import platform
 import re
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -63,9 +64,9 @@ def libraries() -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def code_digest() -> str:
+def code_digest(own_suites: Iterable[bytes] = ()) -> str:
     """Hashes all the source, so that no move of code can leave some out."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(b"".join(own_suites))
     for name in ("allocators", "allocbench", "allocbench.benchmarks"):
         for path in sorted(Path(importlib.import_module(name).__path__[0]).rglob("*")):
             if path.suffix in _SOURCES:

@@ -1,4 +1,4 @@
-"""Writes a long program a kind of operation at a time, with no Python work for each operation."""
+"""Writes a long sequence a kind of operation at a time, with no Python work for each operation."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class BatchBuilder(OpSequence):
     def host_at(
         self, places: Places, function: int, cells: ArrayLike, *operands: ArrayLike
     ) -> None:
-        """The first argument is the pointer that the cell holds by then."""
+        """Calls a host function, whose first argument is the pointer that the cell then holds."""
         table = self._add_at(places, Kind.CALL, "a host function", function, (0, *operands))
         table[:, 0, 0] = cells
 
@@ -52,7 +52,7 @@ class BatchBuilder(OpSequence):
         sizes: ArrayLike,
         stream: int | None,
     ) -> None:
-        """To an offset from the pointer that each cell holds. With no stream, by `memcpy`."""
+        """Copies to an offset from the pointer in each cell. With no stream, it uses `memcpy`."""
         name = "memcpy" if stream is None else "cuMemcpyAsync"
         function = loop.HOST_COPY if stream is None else cuda.address(name)
         operands = (offsets, sources, sizes, stream or 0)
@@ -67,7 +67,7 @@ class BatchBuilder(OpSequence):
         cells: ArrayLike,
         *operands: ArrayLike,
     ) -> None:
-        """As `host_at`, on enough threads for that many items."""
+        """Launches a kernel on enough threads for that many items, with arguments as `host_at`."""
         grids = np.minimum(np.asarray(items) // THREADS_PER_BLOCK + 1, MOST_BLOCKS)
         head, launch = (kernel, grids, THREADS_PER_BLOCK), cuda.address("cuLaunchKernel")
         table = self._add_at(
@@ -76,7 +76,7 @@ class BatchBuilder(OpSequence):
         table[:, len(head), 0] = cells
 
     def woven(self) -> OpSequence:
-        """Ends the weaving. Operations can then be appended as to any program."""
+        """Sorts the operations by place. More can then be appended, as to any sequence."""
         ops = self.ops[np.argsort(np.concatenate(self._places), kind="stable")]
         self._parts, self._places, self._context = [], [], 0
         return self._add(ops.tobytes())

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from allocators import Allocator, Spec, Traits, Unsupported
+from allocators import Allocator, FreeOrder, Spec, Traits, Unsupported
 from allocators.sizes import round_up
 from allocbench.measure import loop
 from allocbench.measure.blocks import Blocks
@@ -43,9 +43,19 @@ class Setup:
     def traits(self) -> Traits:
         return self.spec.traits
 
+    def need_kernels(self) -> None:
+        """Skips the allocator unless kernels can use its memory."""
+        if not self.traits.memory.for_kernels:
+            raise Unsupported("kernels don't work on this kind of memory")
+
+    def need_single_frees(self, what: str) -> None:
+        """Skips the allocator if it can only free all of its blocks together."""
+        if self.traits.free_order is FreeOrder.TOGETHER:
+            raise Unsupported(f"it can't free one {what} at a time")
+
 
 class Bench:
-    """Allocators and blocks that a case makes are freed when it ends."""
+    """Gives a case its allocators, blocks and buffers. What a case makes is freed when it ends."""
 
     def __init__(
         self, setup: Setup, lanes: list[Lane], cubins: Mapping[tuple[str, str], bytes]
@@ -61,7 +71,7 @@ class Bench:
         self._cleanup = ExitStack()
 
     def start(self, lane: Lane | None = None, workload_bytes: int = 0) -> Allocator:
-        """A new instance of the allocator under test."""
+        """Starts a new instance of the allocator under test."""
         lane = lane or self.lane
         began = loop.now_ns()
         allocator = self.spec.create(lane.gpu, workload_bytes)
@@ -73,7 +83,7 @@ class Bench:
         return allocator
 
     def start_on_all(self, workload_bytes: int = 0) -> list[Allocator]:
-        """An instance for each lane. Lanes on one device share theirs."""
+        """Starts an instance for each lane. Lanes on one device share theirs."""
         first_lanes = {lane.device.index: lane for lane in reversed(self.lanes)}
         started = {index: self.start(lane, workload_bytes) for index, lane in first_lanes.items()}
         return [started[lane.device.index] for lane in self.lanes]
@@ -89,12 +99,12 @@ class Bench:
         return blocks
 
     def helper(self, spec: str, lane: Lane | None = None) -> Allocator:
-        """An allocator that is not under test, and lasts as long as the process."""
+        """Returns an allocator that is not under test, and that lasts as long as the process."""
         lane = lane or self.lane
         return self.once((spec, lane), lambda: Spec.parse(spec).create(lane.gpu))
 
     def buffer(self, spec: str, nbytes: int, lane: Lane | None = None, name: str = "") -> int:
-        """Memory from a helper, which later cases get again if they ask for the same."""
+        """Takes memory from a helper. Later cases get it again if they ask for the same."""
         lane = lane or self.lane
 
         def allocate() -> int:
@@ -116,7 +126,7 @@ class Bench:
             self.once((module, lane), lambda lane=lane: lane.load(module, self._cubins))  # type: ignore[misc]
 
     def meter(self) -> Meter:
-        """Make it after the suite's own buffers and streams, and before `start`."""
+        """Starts to count memory. Call it after the suite's own buffers, and before `start`."""
         self.drain()
         return Meter(self.lanes, self.traits.memory)
 

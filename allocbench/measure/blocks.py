@@ -1,4 +1,4 @@
-"""Blocks that a program will allocate, and references to addresses that aren't known yet."""
+"""Blocks that a sequence will allocate, and references to addresses that aren't known yet."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ class Ref:
 
 
 class Variable:
-    """A number that can change between runs of a program, which must not outlive it."""
+    """A number that can change between runs of a sequence, which must not outlive it."""
 
     def __init__(self) -> None:
         self._cell = np.zeros(1, np.uint64)
         self.ref = Ref(self._cell.ctypes.data)
 
     def set(self, value: int) -> None:
-        self._cell[0] = value
+        self._cell[0] = self.value = value
 
 
 class Blocks:

@@ -29,7 +29,7 @@ class Stream:
 
 
 class Lane:
-    """With no GPU there is one lane, whose streams are placeholders."""
+    """A device's streams, kernels and scratch memory. With no GPU, the streams are placeholders."""
 
     def __init__(self, gpu: cuda.Device | None, cpus: frozenset[int] = frozenset()) -> None:
         self.gpu = gpu
@@ -60,7 +60,7 @@ class Lane:
         return int(self.device.call("cuEventCreate", 0 if timing else _DISABLE_TIMING))
 
     def seconds_between(self, start: int, end: int) -> float:
-        """Of two timing events that are done."""
+        """Returns the time between two timing events that are done."""
         return float(self.device.call("cuEventElapsedTime", start, end)) / 1e3
 
     @cached_property

@@ -28,7 +28,7 @@ def resident_bytes() -> int:
 
 
 class Meter:
-    """The bytes that have been taken since it was made.
+    """Counts the bytes that have been taken since it was made.
 
     Host bytes are counted, to the nearest MiB, for allocators whose blocks live on the host. Device
     bytes are summed over the devices. A GPU that shares the CPU's memory makes its free figure move
@@ -49,7 +49,7 @@ class Meter:
 
     @contextmanager
     def ignoring(self) -> Iterator[None]:
-        """For the harness's own arrays: host memory that is taken inside is not counted."""
+        """Leaves out the host memory that is taken inside, such as the harness's own arrays."""
         before = resident_bytes()
         yield
         if self.on_host:

@@ -69,7 +69,7 @@ class OpSequence:
     def calls(
         self, blocks: Blocks, which: ArrayLike | None, frees: ArrayLike, streams: ArrayLike
     ) -> OpSequence:
-        """Allocations and frees in any mix, on the current lane's stream handles, with no waits."""
+        """Adds allocations and frees in any mix, on the current lane's streams, with no waits."""
         self._blocks[id(blocks)] = blocks
         if isinstance(which, int) and isinstance(streams, int):
             kind, cell = Kind.FREE if frees else Kind.ALLOCATE, blocks[which].cell
@@ -89,7 +89,7 @@ class OpSequence:
         return self.enqueue("cuMemcpyAsync", stream, target, source, nbytes)
 
     def copy_on_host(self, target: Operand, source: Operand, nbytes: int) -> OpSequence:
-        """`memcpy`, at once and in no stream's order."""
+        """Copies with `memcpy`, at once and in no stream's order."""
         return self._call(Kind.CALL, "memcpy", loop.HOST_COPY, (target, source, nbytes))
 
     def launch(self, kernel: str, stream: Stream, items: int, *arguments: Operand) -> OpSequence:
@@ -147,7 +147,7 @@ class OpSequence:
         return int((self.ops["kind"] <= Kind.FREE).sum())
 
     def run(self) -> float:
-        """Plays the program, and returns the seconds that it took."""
+        """Plays the sequence, and returns the seconds that it took."""
         start, end = self.play()
         if self._timer:
             return self.lane.seconds_between(*self._timer)
@@ -158,7 +158,7 @@ class OpSequence:
             return loop.play(self.ops, not_before, stamps)
 
     def slices(self, count: int) -> Iterator[float]:
-        """Plays the program in that many even pieces, and yields the seconds of each."""
+        """Plays the sequence in that many even pieces, and yields the seconds of each."""
         count = min(count, len(self.ops))
         for first, last in pairwise(len(self.ops) * i // count for i in range(count + 1)):
             with self.explaining(first):
@@ -166,14 +166,14 @@ class OpSequence:
             yield (end - start) / 1e9
 
     def steps(self) -> Iterator[int]:
-        """Plays the program untimed. At even steps, and where the most bytes are live, it stops
+        """Plays the sequence untimed. At even steps, and where the most bytes are live, it stops
         and yields the requested bytes that it has live."""
         kinds, sizes = self.ops["kind"], self.ops["size"].astype(np.int64)
         live = np.cumsum(sizes * (kinds == Kind.ALLOCATE) - sizes * (kinds == Kind.FREE))
         stops = np.linspace(0, len(live) - 1, _STOPS).astype(int)
         start, context = 0, 0
         for last in np.union1d(stops, [live.argmax()]):
-            if context:  # another program may have run on this thread meanwhile
+            if context:  # another sequence may have run on this thread meanwhile
                 cuda.call("cuCtxSetCurrent", context)
             with self.explaining(start):
                 loop.play(self.ops[start : last + 1])
@@ -224,27 +224,29 @@ class OpSequence:
 
 
 def run_together(
-    programs: Sequence[OpSequence], stamps: Sequence[NDArray[np.int64]] | None = None
+    sequences: Sequence[OpSequence], stamps: Sequence[NDArray[np.int64]] | None = None
 ) -> float:
-    """Starts each program on a thread of its own at one instant. Returns the seconds until the
+    """Starts each sequence on a thread of its own at one instant. Returns the seconds until the
     last one ends. The threads hold no GIL between that instant and their end."""
-    if len(programs) == 1:
-        start, end = programs[0].play(0, stamps[0] if stamps else None)
+    if len(sequences) == 1:
+        start, end = sequences[0].play(0, stamps[0] if stamps else None)
         return (end - start) / 1e9
     instant: list[int] = []
-    lead_ns = 300_000 * len(programs)  # time for each thread to get through the GIL once more
-    ready = threading.Barrier(len(programs), lambda: instant.append(loop.now_ns() + lead_ns))
+    lead_ns = 300_000 * len(sequences)  # time for each thread to get through the GIL once more
+    ready = threading.Barrier(len(sequences), lambda: instant.append(loop.now_ns() + lead_ns))
 
     def play(index: int) -> tuple[int, int]:
-        program = programs[index]
+        sequence = sequences[index]
         try:
-            program.lane.bind()
-            with program.explaining():
-                loop.play(program.ops[: 1 if program.lane.gpu else 0])  # a thread's first CUDA call
+            sequence.lane.bind()
+            with sequence.explaining():
+                loop.play(
+                    sequence.ops[: 1 if sequence.lane.gpu else 0]
+                )  # a thread's first CUDA call
         finally:
             ready.wait()
-        return program.play(instant[0], stamps[index] if stamps else None)
+        return sequence.play(instant[0], stamps[index] if stamps else None)
 
-    with ThreadPoolExecutor(len(programs)) as pool:
-        starts, ends = zip(*pool.map(play, range(len(programs))), strict=True)
+    with ThreadPoolExecutor(len(sequences)) as pool:
+        starts, ends = zip(*pool.map(play, range(len(sequences))), strict=True)
     return float(max(ends) - min(starts)) / 1e9

@@ -7,13 +7,16 @@ import inspect
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from functools import cache
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from allocators import Memory
 from allocators.settings import Parser
 from allocbench.errors import Refusal
+from allocbench.measure import kernels
 from allocbench.measure.bench import Bench
 from allocbench.measure.bench import Setup as Setup
 from allocbench.measure.timing import Figures
@@ -31,9 +34,18 @@ WITHOUT_GPU = ("pageable", "host-caching:upstream=pageable")
 
 HEADLINE_SECONDS = Metric("seconds", Role.HEADLINE)
 SECONDS = Metric("seconds")
+CONTEXT_SECONDS = Metric("seconds", Role.CONTEXT)
 BYTES = Metric("bytes")
 MEMORY_METRICS = {"peak_bytes": Metric("bytes", Role.HEADLINE), "host_bytes": BYTES}
 """What `Figures.memory` reports."""
+
+
+class Chart(StrEnum):
+    """Charts that suit only some suites. `transfers` and `peer` have the figures that they need."""
+
+    BANDWIDTH = "bandwidth"
+    READING_IN_PLACE = "reading in place"
+    PEER_MATRIX = "the peer matrix"
 
 
 @dataclass(frozen=True)
@@ -61,13 +73,20 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, nbytes: int, memory: Memory, device: int = 0, host: int = 0) -> Footprint:
-        """`nbytes` of the allocator's kind of memory, on top of what the suite itself takes."""
+        """Adds `nbytes` of the allocator's kind of memory to what the suite itself takes."""
         return cls(device, host + nbytes) if memory.on_host else cls(device + nbytes, host)
 
 
 class Suite(ABC):
     """An experiment. Its docstring is its question, and its module's name is its name."""
 
+    title: ClassVar[str] = ""
+    """The kind of work, in a few words, for the report's first screen."""
+    order: ClassVar[int] = 1000
+    """Its place among the built-in suites in the report, lowest first."""
+    caveat: ClassVar[str] = ""
+    """What its figures don't show, as a sentence."""
+    charts: ClassVar[tuple[Chart, ...]] = ()
     version: ClassVar[str]
     """Raise it when the work changes, so that old and new figures aren't compared."""
     metrics: ClassVar[Mapping[str, Metric]]
@@ -85,19 +104,21 @@ class Suite(ABC):
     least_lanes: ClassVar[int] = 1
     """0 for a suite that can run with no GPU."""
     uses_all_lanes: ClassVar[bool] = False
+    measures_links: ClassVar[bool] = False
+    """It gives no answer where the lanes share a GPU, and so cross no link."""
     takes_workload: ClassVar[bool] = False
     follows_devices: ClassVar[bool] = False
     """Gets a lane for each device in the user's file, as far as there are lanes."""
 
     def cases(self, setup: Setup) -> list[Case]:
-        """Raises Unsupported, with the reason, if none suits the allocator."""
+        """Lists the allocator's rows. Raises Unsupported, with the reason, if none suits it."""
         return [Case()]
 
     @abstractmethod
     def footprint(self, setup: Setup, case: Case) -> Footprint: ...
 
     def expected_seconds(self, setup: Setup, case: Case) -> float:
-        """Roughly, where the settings can make a case far longer than its footprint suggests."""
+        """Lengthens the deadline, where settings make a case far longer than its footprint."""
         return 0
 
     def remedy(self, setup: Setup, share: float) -> str:
@@ -106,7 +127,7 @@ class Suite(ABC):
 
     @abstractmethod
     def measure(self, bench: Bench, case: Case, figures: Figures) -> None:
-        """Runs in a fresh process, once for each case in turn."""
+        """Takes one case's figures. It runs in a fresh process, once for each case in turn."""
 
     @property
     def name(self) -> str:
@@ -115,27 +136,43 @@ class Suite(ABC):
     @property
     def info(self) -> SuiteInfo:
         question = " ".join(str(inspect.getdoc(self)).partition("\n\n")[0].split())
-        return SuiteInfo(question, self.metrics, self.ranked_by, self.columns, self.ranked_across)
+        return SuiteInfo(question, *(getattr(self, each.name) for each in fields(SuiteInfo)[1:]))
 
 
 @cache
 def suites() -> dict[str, Suite]:
-    """Every suite in `benchmarks/`, found by name so that no import points upwards."""
+    """Loads every suite in `benchmarks/`. They are found by name, so no import points upwards."""
     package = importlib.import_module("allocbench.benchmarks")
-    found = {}
-    for entry in pkgutil.iter_modules(package.__path__):
-        module = importlib.import_module(f"{package.__name__}.{entry.name}")
-        for _, kind in inspect.getmembers(module, inspect.isclass):
-            if issubclass(kind, Suite) and kind.__module__ == module.__name__:
-                found[entry.name] = _checked(kind())
-    return found
+    names = (entry.name for entry in pkgutil.iter_modules(package.__path__))
+    found = (suite_in(importlib.import_module(f"{package.__name__}.{name}")) for name in names)
+    return {suite.name: suite for suite in found if suite}
+
+
+def suite_in(module: ModuleType) -> Suite | None:
+    """Makes the suite that a module defines, and checks what it declares. Its bases don't count."""
+    kinds = {kind for _, kind in inspect.getmembers(module, inspect.isclass)}
+    own = [kind for kind in kinds if issubclass(kind, Suite) and kind.__module__ == module.__name__]
+    own = [kind for kind in own if not kinds.intersection(kind.__subclasses__())]
+    if len(own) > 1:
+        raise Refusal(f"{module.__file__} defines {len(own)} suites; give each a file of its own")
+    return _checked(own[0]()) if own else None
 
 
 def _checked(suite: Suite) -> Suite:
     for key in ("version", "metrics", "ranked_by"):
         if not getattr(suite, key, None):
             raise Refusal(f"the suite {suite.name} does not declare its {key}")
-    for key in ("ranked_by", "columns"):
-        if isinstance(names := getattr(suite, key), str) or set(names) - suite.metrics.keys():
-            raise Refusal(f"{suite.name}'s {key} must be a tuple of its metrics, not {names!r}")
+    if not all(isinstance(each, Metric) for each in suite.metrics.values()):
+        raise Refusal(f"each of {suite.name}'s metrics must be a Metric, such as SECONDS")
+    for key, what, choices in (
+        ("ranked_by", "its metrics", set(suite.metrics)),
+        ("columns", "its metrics", set(suite.metrics)),
+        ("charts", "Chart's members", set(Chart)),
+        ("kernels", "the files in measure/kernels", kernels.MODULES),
+    ):
+        if isinstance(names := getattr(suite, key), str) or set(names) - choices:
+            raise Refusal(f"{suite.name}'s {key} must be a tuple of {what}, not {names!r}")
+    for key in ("standard", "quick", "ranked_across"):
+        if isinstance(getattr(suite, key), str):
+            raise Refusal(f"{suite.name}'s {key} must be a tuple; one name needs a comma after it")
     return suite

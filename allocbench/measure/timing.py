@@ -26,7 +26,7 @@ GPU_BOUND = 0.0
 
 
 def warm_exponent(traits: Traits) -> float:
-    """For an allocator's calls once it has seen the workload."""
+    """Returns the CPU exponent of an allocator's calls once it has seen the workload."""
     return USER_SPACE if traits.caches else SYSTEM
 
 
@@ -40,7 +40,7 @@ def repeats(seconds: float, least: int = 1, most: int = 50) -> Iterator[int]:
 
 
 class Figures:
-    """A metric that is timed several times is reported as its middle batch."""
+    """Collects a case's figures. A metric that is timed several times reports its middle batch."""
 
     def __init__(self) -> None:
         self._batches: dict[str, list[Value]] = {}
@@ -55,44 +55,41 @@ class Figures:
         yield times
         reference = math.sqrt(before * loop.reference_ns()) / 1e9
         for metric, seconds in times.items():
-            self._batches.setdefault(metric, []).append(
-                Value(float(seconds), reference, cpu_exponent)
-            )
+            self._add(metric, seconds, reference, cpu_exponent)
+
+    def _add(self, metric: str, *parts: float) -> None:
+        self._batches.setdefault(metric, []).append(Value(*map(float, parts)))
 
     def time(self, metric: str, cpu_exponent: float, action: Callable[[], float]) -> float:
-        """A batch of one metric. `action` returns the seconds that it took."""
+        """Times a batch of one metric. `action` returns the seconds that it took."""
         with self.batch(cpu_exponent) as times:
             times[metric] = action()
         return times[metric]
 
     def sliced_batch(self, metric: str, cpu_exponent: float, slices: Iterable[float]) -> float:
-        """A batch that follows the CPU, and lasts longer than that keeps one speed. `slices` does
-        the work in pieces and yields each one's seconds, and the reference runs between them."""
+        """Times a batch that lasts longer than the CPU keeps one speed. `slices` does the work in
+        pieces and yields each one's seconds, and the reference runs between them."""
         references, times = [loop.reference_ns()], []
         for seconds in slices:
             references.append(loop.reference_ns())
             times.append(seconds)
         beside = [math.sqrt(before * after) / 1e9 for before, after in pairwise(references)]
         # The one reference at which the whole compares as the sum of its slices does.
-        reference = np.average(np.power(beside, -cpu_exponent), weights=times) ** (
-            -1 / cpu_exponent
-        )
-        self._batches.setdefault(metric, []).append(
-            Value(sum(times), float(reference), cpu_exponent)
-        )
+        speed = np.average(np.power(beside, -cpu_exponent), weights=times)
+        self._add(metric, sum(times), speed ** (-1 / cpu_exponent), cpu_exponent)
         return sum(times)
 
     def set(self, metric: str, value: float) -> None:
-        """A figure that is not a time."""
+        """Reports a figure that is not a time."""
         self._batches[metric] = [Value(value.item() if isinstance(value, np.generic) else value)]
 
     def derive(self, metric: str, source: str, factor: float) -> None:
-        """The same time in another unit."""
+        """Reports the same time in another unit."""
         value = self[source]
         self._batches[metric] = [value._replace(value=value.value * factor)]
 
     def memory(self, meter: Meter, **others: float) -> None:
-        """The meter's peak, and other figures that rest on its readings."""
+        """Reports the meter's peak, and other figures that rest on its readings."""
         if not meter.reliable:
             self.notes["memory"] = "not measured: this GPU shares its memory with the CPU"
             return
@@ -103,16 +100,16 @@ class Figures:
             self.set(metric, value)
 
     def remark(self, text: str) -> None:
-        """Something that a reader of the figures must know."""
+        """Adds something that a reader of the figures must know."""
         self.notes["remark"] = "; ".join(filter(None, (self.notes.get("remark"), text)))
 
     def needed_cores(self, threads: int) -> None:
-        """For threads that spin. With fewer cores, the scheduler sets their times."""
+        """Remarks on too few cores for threads that spin, whose times the scheduler then sets."""
         if (cores := len(os.sched_getaffinity(0))) < threads:
             self.remark(f"{threads} threads shared {cores} core{'s' * (cores > 1)}")
 
     def curve(self, name: str, *columns: ArrayLike) -> None:
-        """Columns of equal length, for the report. Keep them to about a hundred points."""
+        """Stores columns of equal length for the report. Keep them to about a hundred points."""
         self.curves[name] = [[float(f"{x:.4g}") for x in np.ravel(column)] for column in columns]
 
     def __getitem__(self, metric: str) -> Value:

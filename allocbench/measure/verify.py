@@ -30,16 +30,16 @@ T = TypeVar("T")
 
 
 class WrongData(Exception):
-    pass
+    """Memory does not hold what it should. The row then has no timing."""
 
 
 def new_seed() -> int:
-    """A place in the pattern that nothing in this process has held, so stale data can't pass."""
+    """Returns a place in the pattern that this process has not used, so stale data can't pass."""
     return next(_seeds) << 38
 
 
 def check_disjoint(*groups: Blocks) -> None:
-    """No two live blocks overlap, and each is aligned for the checks."""
+    """Raises WrongData if two live blocks overlap, or if one is not aligned for the checks."""
     pointers = np.concatenate([blocks.pointers for blocks in groups])
     check_addresses(pointers, np.concatenate([blocks.sizes for blocks in groups]))
 
@@ -83,7 +83,7 @@ class Spans:
 
     @classmethod
     def of(cls, lane: Lane, blocks: Blocks) -> Spans:
-        """The live blocks, each with a stretch of a new pattern."""
+        """Gives each live block a stretch of a new pattern."""
         check_disjoint(blocks)
         live = blocks.pointers != 0
         words = (blocks.sizes[live] + WORD - 1) // WORD
@@ -115,17 +115,15 @@ class Spans:
         return self.memory.for_kernels
 
     def _on_host(self, work: Callable[[NDArray[np.uint64]], T]) -> list[T]:
-        """One thread would spend longer on a large check than the suite does on its work."""
+        """Shares the work among threads, as one would take longer than the suite itself does."""
         ends = np.cumsum(self.table[:, 1])
         total = int(ends[-1]) if len(ends) else 0
         threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)), total // _BYTES_A_THREAD)
         if threads < 2:
             return [work(self.table)]
-        parts = np.split(
-            self.table, np.searchsorted(ends, np.arange(1, threads) * total // threads)
-        )
+        cuts = np.searchsorted(ends, np.arange(1, threads) * total // threads)
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(work, parts))
+            return list(pool.map(work, np.split(self.table, cuts)))
 
     def _launch(self, kernel: str, *arguments: int) -> float:
         stream, table, seconds = self.lane.stream, self.lane.scratch + _TABLE_OFFSET, 0.0
@@ -133,18 +131,21 @@ class Spans:
             rows = self.table[start : start + _TABLE_ROWS]
             OpSequence(self.lane).copy(table, rows.ctypes.data, rows.nbytes, stream).run()
             _confirm_upload(self.lane, table, rows)
-            with OpSequence(self.lane).timed_on(stream) as program:
+            with OpSequence(self.lane).timed_on(stream) as sequence:
                 threads = len(rows) * THREADS_PER_BLOCK
-                program.launch(kernel, stream, threads, table, len(rows), *arguments)
-            seconds += program.run()
+                sequence.launch(kernel, stream, threads, table, len(rows), *arguments)
+            seconds += sequence.run()
         return seconds
 
 
+def _copy(lane: Lane, target: int, source: int, nbytes: int = WORD) -> None:
+    OpSequence(lane).copy(target, source, nbytes, lane.stream).wait(lane.stream).run()
+
+
 def _confirm_upload(lane: Lane, table: int, rows: NDArray[np.uint64]) -> None:
-    """A kernel must not follow the pointers in a table that a faulty copy left stale."""
+    """Reads a table back, so that no kernel follows pointers that a faulty copy left stale."""
     back = np.zeros_like(rows)
-    stream = lane.stream
-    OpSequence(lane).copy(back.ctypes.data, table, rows.nbytes, stream).wait(stream).run()
+    _copy(lane, back.ctypes.data, table, rows.nbytes)
     if not np.array_equal(back, rows):
         raise WrongData("a table copied to the device and back came back different")
 
@@ -158,16 +159,12 @@ class Tally:
     def __init__(self, lane: Lane) -> None:
         self._lane, self.address = lane, lane.scratch
         self._host = np.array([self._START], np.uint64)
-        self._copy(self.address, self._host.ctypes.data)
-
-    def _copy(self, target: int, source: int) -> None:
-        stream = self._lane.stream
-        OpSequence(self._lane).copy(target, source, WORD, stream).wait(stream).run()
+        _copy(self._lane, self.address, self._host.ctypes.data)
 
     def check(self, what: str) -> None:
-        """Call this once the kernels' streams have drained."""
+        """Raises WrongData if a kernel counted any. Call it once their streams have drained."""
         self._host[0] = 0
-        self._copy(self._host.ctypes.data, self.address)
+        _copy(self._lane, self._host.ctypes.data, self.address)
         if self._host[0] < self._START:
             raise WrongData(f"{what}: a copy to or from the device wrote nothing")
         expect_none(int(self._host[0]) - self._START, what)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -11,6 +13,7 @@ from allocators import Memory, OutOfMemory, Unsupported, cuda
 from allocbench.measure.bench import Bench
 from allocbench.measure.lane import Lane
 from allocbench.measure.suite import Case, Setup, Suite, suites
+from allocbench.measure.suite_file import SuiteFile
 from allocbench.measure.timing import Figures
 from allocbench.measure.verify import Spans, WrongData
 from allocbench.store.run import Sample, Status
@@ -23,6 +26,11 @@ class Job:
     cases: Mapping[int, Case]
     """By the index of their row in the run."""
     deadline_seconds: float
+    file: SuiteFile | None = None
+    """Where the suite is the user's own."""
+
+    def load_suite(self) -> Suite:
+        return self.file.load() if self.file else suites()[self.suite]
 
 
 @dataclass(frozen=True)
@@ -41,21 +49,24 @@ class Started:
     """By device, with nothing but a context on it. This moves only if someone else is there."""
 
 
-def open_bench(setup: Setup, site: WorkerConfig) -> tuple[Bench, Started]:
+def open_bench(setup: Setup, config: WorkerConfig) -> tuple[Bench, Started]:
     if not setup.devices:
         return Bench(setup, [Lane(None)], {}), Started({})
-    Lane(None, site.cpus[setup.devices[0]]).bind()  # before the driver allocates or starts threads
-    lanes = [Lane(cuda.Device(index, setup.devices), site.cpus[index]) for index in setup.devices]
+    Lane(
+        None, config.cpus[setup.devices[0]]
+    ).bind()  # before the driver allocates or starts threads
+    lanes = [Lane(cuda.Device(index, setup.devices), config.cpus[index]) for index in setup.devices]
     started = Started({lane.device.index: lane.device.free_bytes() for lane in lanes})
-    bench = Bench(setup, lanes, site.cubins)
+    bench = Bench(setup, lanes, config.cubins)
     bench.load_kernels("core")
     cuda.call("cuCtxSetCurrent", lanes[0].device.context)
     return bench, started
 
 
-def measure(job: Job, site: WorkerConfig) -> Iterator[Started | Sample]:
+def measure(job: Job, config: WorkerConfig) -> Iterator[Started | Sample]:
     gc.disable()  # a collection inside a Python backend's call would be timed
-    bench, started = open_bench(job.setup, site)
+    suite = job.load_suite()
+    bench, started = open_bench(job.setup, config)
     yield started
     try:
         _warm_up(bench)
@@ -64,18 +75,19 @@ def measure(job: Job, site: WorkerConfig) -> Iterator[Started | Sample]:
         return
     for row, case in job.cases.items():
         is_last = row == list(job.cases)[-1]
-        yield (sample := _measure_case(suites()[job.suite], bench, row, case, is_last))
+        yield (sample := _measure_case(suite, bench, row, case, is_last))
         if sample.status is Status.CRASHED:
             return  # the context may be broken, so the later cases get a new process
 
 
 def _measure_case(suite: Suite, bench: Bench, row: int, case: Case, is_last: bool) -> Sample:
-    """What the last case leaves goes with the process, which is quicker than freeing each block."""
+    """Takes one sample. The last case's blocks go with the process, which is quicker than frees."""
     figures = Figures()
     try:
         with nullcontext() if is_last else bench.scope():
             suite.measure(bench, case, figures)
             bench.drain()
+        json.dumps([figures.notes, figures.curves], allow_nan=False)  # as the run's file will
     except Unsupported as error:
         return Sample(row, Status.SKIPPED, one_line(error))
     except OutOfMemory as error:
@@ -87,6 +99,8 @@ def _measure_case(suite: Suite, bench: Bench, row: int, case: Case, is_last: boo
     metrics = figures.metrics()
     if undeclared := metrics.keys() - suite.metrics.keys():
         return Sample(row, Status.CRASHED, f"{suite.name} does not declare {min(undeclared)!r}")
+    if bad := [name for name, each in metrics.items() if not 0 <= each.value < math.inf]:
+        return Sample(row, Status.CRASHED, f"{bad[0]} is {metrics[bad[0]].value}")
     notes = {"call_path": bench.call_path} if bench.call_path else {}
     if bench.setup.workload:
         notes["trace"] = bench.setup.workload.digest
@@ -94,19 +108,18 @@ def _measure_case(suite: Suite, bench: Bench, row: int, case: Case, is_last: boo
 
 
 def _warm_up(bench: Bench) -> None:
-    """The first launch and copy, and a library's first call, take memory and time that are no
-    allocator's doing. A trial takes little, or the first `startup` would wait for the driver to
+    """Makes the first launch, copy and library call, whose memory and time are no allocator's
+    doing. The allocator takes little here, or the first `startup` would wait for the driver to
     finish with what it gave back."""
-    trial = replace(
-        bench.spec, settings={**bench.spec.settings, **bench.spec.backend.trial_settings}
-    )
+    spec = bench.spec
+    small = replace(spec, settings={**spec.settings, **spec.backend.trial_settings})
     for lane in bench.lanes:
         if lane.gpu:
             spans = Spans.at(lane, Memory.DEVICE, lane.scratch + 1024, 1024, 1)
             spans.fill().check("the first kernel's output")
             if bench.traits.libraries:
                 with suppress(Exception):  # each case reports it
-                    trial.probe(lane.gpu)
+                    small.probe(lane.gpu)
 
 
 def one_line(error: BaseException) -> str:

@@ -1,10 +1,23 @@
 """What a trace holds, as plain data."""
 
-from typing import Any
+from dataclasses import fields
+from typing import Any, Self
 
 import numpy as np
 
 from allocbench.traces.trace import Trace
+
+
+class InspectedTrace(Trace):
+    """A Trace that can also say what it holds."""
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        return cls(**{each.name: getattr(trace, each.name) for each in fields(trace)})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `inspect --json` prints."""
+        return describe(self)
 
 
 def describe(trace: Trace) -> dict[str, Any]:

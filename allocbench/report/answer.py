@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from allocbench.measure.suite import Suite, suites
 from allocbench.report.blocks import Pick, Picks
 from allocbench.report.palette import Palette
 from allocbench.report.suite_results import SuiteResults
@@ -15,89 +16,76 @@ from allocbench.store.run import SAME_DEVICE, Status
 from allocbench.text import units
 
 CASES_A_SUITE = 2
-_OF_LINKS = ("peer", "halo")
-_WORK = {
-    "hot_load": "Allocating a model",
-    "hot_swap": "Swapping while serving",
-    "churn": "Allocating and freeing",
-    "pipeline": "Chunked pipeline",
-    "transfers": "Copying",
-    "peer": "GPU to GPU",
-    "halo": "Neighbour exchange",
-    "growth": "Growing arrays",
-    "replay": "Recorded trace",
-}
 
 
-def in_order(suites: Iterable[str]) -> list[str]:
-    """A suite that isn't named here comes last, under its own name."""
-    place = {name: index for index, name in enumerate(_WORK)}
-    return sorted(suites, key=lambda name: (place.get(name, len(place)), name))
+def in_order(names: Iterable[str]) -> list[str]:
+    """Orders suites as they ask to be. Those that are not built in come last, by name."""
+    return sorted(names, key=lambda name: (suites().get(name, Suite).order, name))
 
 
-def gives_an_answer(findings: SuiteResults) -> bool:
-    """Lanes of one GPU cross no link, so they say nothing of the suites that measure one."""
-    return findings.suite not in _OF_LINKS or findings.common.get("lanes") != SAME_DEVICE
+def gives_an_answer(results: SuiteResults) -> bool:
+    """Whether the suite belongs on the first screen. Lanes of one GPU say nothing of links."""
+    return not results.described.measures_links or results.common.get("lanes") != SAME_DEVICE
 
 
 def picks(found: Iterable[SuiteResults], palette: Palette) -> Picks:
     lines = []
-    for findings in filter(gives_an_answer, found):
-        for_kernels = {ranking.case for ranking in findings.headlines if not ranking.host_only}
-        shown = [r for r in findings.headlines if not (r.host_only and r.case in for_kernels)]
+    for results in filter(gives_an_answer, found):
+        for_kernels = {ranking.case for ranking in results.headlines if not ranking.host_only}
+        shown = [r for r in results.headlines if not (r.host_only and r.case in for_kernels)]
         if len(shown) == 1:
-            shown += _by_other_times(findings, shown[0])
-        lines += [pick(findings, ranking, palette) for ranking in shown[:CASES_A_SUITE]]
+            shown += _by_other_times(results, shown[0])
+        lines += [pick(results, ranking, palette) for ranking in shown[:CASES_A_SUITE]]
     return Picks(lines)
 
 
-def _by_other_times(findings: SuiteResults, ranking: Ranking) -> list[Ranking]:
-    """The winner of a warm load, for one, may be among the slowest in a cold one."""
-    rows, reference = [each.row for each in ranking.standings], usual_reference(findings.run.rows)
+def _by_other_times(results: SuiteResults, ranking: Ranking) -> list[Ranking]:
+    """Ranks the same rows by each other headline time. A warm load's winner may be slow cold."""
+    rows, reference = [each.row for each in ranking.standings], usual_reference(results.run.rows)
     return [
         replace(ranking, metric=name, standings=rank(rows, name, reference))
-        for name in findings.info.headline_times
-        if name not in findings.info.ranked_by and all(name in row.values() for row in rows)
+        for name in results.info.headline_times
+        if name not in results.info.ranked_by and all(name in row.values() for row in rows)
     ]
 
 
-def pick(findings: SuiteResults, ranking: Ranking, palette: Palette) -> Pick:
-    best, metric, info = ranking.standings[0], ranking.metric, findings.info
+def pick(results: SuiteResults, ranking: Ranking, palette: Palette) -> Pick:
+    best, metric, info = ranking.standings[0], ranking.metric, results.info
     rival, time = _rival(ranking), estimate(best.row, metric)
     assert time is not None
     return Pick(
-        _WORK.get(findings.suite, findings.suite),
-        findings.case(best.row),
-        findings.suite,
+        results.described.title or results.suite,
+        results.case(best.row),
+        results.suite,
         contender(best.row, info),
         palette[best.row.allocator].colour,
         labels.title(metric),
         units.figure(time.value, info.metrics[metric].unit, metric),
-        _gain(findings, best, rival),
+        _gain(results, best, rival),
         _memory(best, rival),
-        _marks(findings, ranking),
+        _marks(results, ranking),
         _with_weights(metric, best, rival),
     )
 
 
 def _rival(ranking: Ranking) -> Standing | None:
-    """The baseline; or the runner-up, where the baseline wins or is absent."""
+    """Returns the baseline, or the runner-up if the baseline wins or is absent."""
     others = ranking.standings[1:]
     baselines = (each for each in others if each.row.allocator == BASELINE and each.ratio == 1)
     return next(baselines, others[0] if others else None)
 
 
-def _gain(findings: SuiteResults, best: Standing, rival: Standing | None) -> str:
+def _gain(results: SuiteResults, best: Standing, rival: Standing | None) -> str:
     if rival is None:
         return "nothing else was measured"
-    name = contender(rival.row, findings.info)
+    name = contender(rival.row, results.info)
     if rival.place == 1:
         return f"{'ties with' if rival.gap is Gap.TIE else 'not shown to beat'} {name}"
     return f"{units.digits(rival.score / best.score)}× as fast as {name}"
 
 
 def _with_weights(metric: str, best: Standing, rival: Standing | None) -> str:
-    """Copying takes most of a real load, and may even reverse the order."""
+    """Gives both times with weights, as copying takes most of a load and may reverse the order."""
     found = (each and estimate(each.row, labels.with_weights(metric)) for each in (best, rival))
     times = [units.figure(each.value, "seconds") for each in found if each]
     return f"with weights, {' vs '.join(times)}" if len(times) == 2 else ""
@@ -114,19 +102,19 @@ def _memory(best: Standing, rival: Standing | None) -> str:
     return text
 
 
-def _marks(findings: SuiteResults, ranking: Ranking) -> list[str]:
+def _marks(results: SuiteResults, ranking: Ranking) -> list[str]:
     best, *others = ranking.standings
-    marks = findings.marks(best.row)
+    marks = results.marks(best.row)
     if remark := best.row.notes.get("remark"):
         marks.append(str(remark))
     for gap, words in ((Gap.TIE, "tied with"), (Gap.UNRESOLVED, "unresolved against")):
         if level := [each.row for each in others if each.place == 1 and each.gap is gap]:
-            who = contender(level[0], findings.info) if len(level) == 1 else f"{len(level)} others"
+            who = contender(level[0], results.info) if len(level) == 1 else f"{len(level)} others"
             marks.append(f"{words} {who}")
     if on_host(best.row) and (read := estimate(best.row, "read")):
         marks.append(f"reading it takes {units.figure(read.value, 'seconds')}")
-    faults = (row for row in findings.run.rows if row.allocator == best.row.allocator)
+    faults = (row for row in results.run.rows if row.allocator == best.row.allocator)
     marks += dict.fromkeys(f"{r.status} in {r.suite}" for r in faults if r.status.is_fault)
-    if failed := sum(row.status is not Status.SKIPPED for row in findings.without_figures(ranking)):
+    if failed := sum(row.status is not Status.SKIPPED for row in results.without_figures(ranking)):
         marks.append(f"{units.count(failed, 'other')} failed")
     return marks

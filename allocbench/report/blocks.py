@@ -148,7 +148,7 @@ def _parts(parts: Sequence[Part]) -> str:
 
 
 def render(title: str, opening: Sequence[Part], sections: Sequence[Section]) -> str:
-    """A whole page, which runs no script and may load nothing."""
+    """Renders a whole page, which runs no script and may load nothing."""
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     links = " ".join(f'<a href="#{_text(s.anchor)}">{_text(s.anchor)}</a>' for s in sections)
     body = "\n".join(

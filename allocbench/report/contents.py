@@ -25,10 +25,10 @@ RECENT_RUNS = 30
 
 
 def gather(history: History, name: str | None = None) -> Contents:
-    """`name` is a run that goes before any other of its host."""
+    """Reads what the page shows. The run `name` goes before any other of its host."""
     with_gpu = [entry for entry in history.entries if entry.facts.gpu]
     lead = with_gpu[-1] if with_gpu and name is None else history.find(name)
-    found = _findings(history, lead, insist=name not in (None, lead.facts.host))
+    found = _suite_results(history, lead, insist=name not in (None, lead.facts.host))
     tracks = [Track.of(each) for each in found if each.rankings]
     sampled = sampling.by_host(history, MOST_RUNS)
     sampled[lead.facts.host] = sampled.get(lead.facts.host) or [lead]
@@ -38,7 +38,7 @@ def gather(history: History, name: str | None = None) -> Contents:
             timelines[host].add(summary)
     latest_on = {entry.facts.gpu: entry for entry in history.entries}
     others = (
-        _findings(history, entry) for gpu, entry in latest_on.items() if gpu != lead.facts.gpu
+        _suite_results(history, entry) for gpu, entry in latest_on.items() if gpu != lead.facts.gpu
     )
 
     notices = [f"Skipped: {problem}" for problem in history.problems]
@@ -53,8 +53,8 @@ def gather(history: History, name: str | None = None) -> Contents:
         lead.facts,
         {name: suite.info.question for name, suite in suites().items()},
         {each.suite: each for each in found},
-        [each for each in others if any(findings.rankings for findings in each)],
-        _trial(history, lead.facts.host),
+        [each for each in others if any(results.rankings for results in each)],
+        _driver_change(history, lead.facts.host),
         tracks,
         timelines,
         {host: len(history.of_host(host)) or 1 for host in sampled},
@@ -63,8 +63,8 @@ def gather(history: History, name: str | None = None) -> Contents:
     )
 
 
-def _findings(history: History, lead: StoredRun, insist: bool = False) -> list[SuiteResults]:
-    """For each suite, the best of the host's recent runs on that GPU model to have started it."""
+def _suite_results(history: History, lead: StoredRun, insist: bool = False) -> list[SuiteResults]:
+    """Picks for each suite the best of the host's recent runs on that GPU model to have started it."""
     alike = [
         entry
         for entry in history.of_host(lead.facts.host)
@@ -88,7 +88,7 @@ def _findings(history: History, lead: StoredRun, insist: bool = False) -> list[S
     return [SuiteResults(runs[chosen[suite]], suite) for suite in in_order(chosen)]
 
 
-def _trial(history: History, lead_host: str) -> DriverComparison | None:
+def _driver_change(history: History, lead_host: str) -> DriverComparison | None:
     """The latest change of driver on that host, or else on any, judged across the fleet."""
     runs = [entry.facts for entry in history.entries if entry.facts.driver]
     for host in dict.fromkeys([lead_host, *(facts.host for facts in reversed(runs))]):
@@ -101,7 +101,7 @@ def _trial(history: History, lead_host: str) -> DriverComparison | None:
 
 
 def _latest_drivers(runs: list[Facts]) -> list[str]:
-    """The old and the new. A rollback leaves the same driver on trial."""
+    """Returns the old driver and the new. A rollback leaves the same driver on trial."""
     together = [facts.driver_label for facts in runs if facts.group == runs[-1].group]
     if len(set(together)) > 1:
         return [together[0], together[-1]]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
 from allocators.sizes import GiB
+from allocbench.measure import suite
 from allocbench.report import plots
 from allocbench.report.blocks import Chart
 from allocbench.report.palette import Palette
@@ -26,19 +29,19 @@ _DIRECTIONS = {
 
 
 def _rate(row: Row) -> float | None:
-    """In GB/s."""
+    """Returns a row's rate in GB/s."""
     time = estimate(row, "seconds_per_gib")
     return GiB / time.value / 1e9 if time and time.value else None
 
 
-def _titled(findings: SuiteResults, title: str) -> str:
-    return marked(title, run_marks(findings.run.facts))
+def _titled(results: SuiteResults, title: str) -> str:
+    return marked(title, run_marks(results.run.facts))
 
 
-def bandwidth(findings: SuiteResults, palette: Palette) -> Chart | None:
+def bandwidth(results: SuiteResults, palette: Palette) -> Chart | None:
     series: dict[str, dict[str, list[tuple[int, float]]]] = {}
     table = Table(["work", "allocator", "size", "GB/s"], [], (2, 3))
-    for row in findings.rows:
+    for row in results.rows:
         if "bytes" in row.params and (rate := _rate(row)):
             work, size = str(row.params.get("work")), int(row.params["bytes"])
             lines = series.setdefault(_DIRECTIONS.get(work, work), {})
@@ -59,7 +62,7 @@ def bandwidth(findings: SuiteResults, palette: Palette) -> Chart | None:
             panel.set_xticks(sorted(set(sizes)))
             plots.linear_axis(panel.yaxis, "count", max(rates), "GB/s")
     return Chart(
-        _titled(findings, "Bandwidth against size"),
+        _titled(results, "Bandwidth against size"),
         "Higher is faster, and a line levels off at the size that fills the link; zero-copy's "
         "bytes are moved by a kernel that reads or writes them in place.",
         made.svg,
@@ -67,11 +70,12 @@ def bandwidth(findings: SuiteResults, palette: Palette) -> Chart | None:
     )
 
 
-def reuse(findings: SuiteResults, palette: Palette) -> Chart | None:
+def reuse(results: SuiteResults, palette: Palette) -> Chart | None:
     series: dict[str, list[tuple[int, float, float]]] = {}
     table = Table(["allocator", "size", "reads", "in place", "copied first"], [], (1, 2, 3, 4))
-    for row in findings.rows:
-        if (left := estimate(row, "in_place")) and (copied := estimate(row, "copy_first")):
+    for row in results.rows:
+        left, copied = estimate(row, "in_place"), estimate(row, "copy_first")
+        if left and copied and {"reads", "bytes"} <= row.params.keys():
             reads, size = int(row.params["reads"]), units.figure(int(row.params["bytes"]), "bytes")
             series.setdefault(row.allocator, []).append((reads, left.value, copied.value))
             times = (units.figure(each.value, "seconds") for each in (left, copied))
@@ -85,30 +89,30 @@ def reuse(findings: SuiteResults, palette: Palette) -> Chart | None:
             (line,) = panel.plot(counts, copy_first, "--.", color=plots.GREY)
             made.explain(f"{allocator}, read in place", palette[allocator])
             made.explain("copied to the device first", handle=line)
-            panel.set_title(plots.label(f"{allocator}: {_break_even(findings, allocator)}", 70))
+            panel.set_title(plots.label(f"{allocator}: {_break_even(results, allocator)}", 70))
             panel.set_xticks(counts)
             panel.set_xlabel("times that a kernel reads the data")
             plots.linear_axis(panel.yaxis, "seconds", max(in_place + copy_first), "total time")
     return Chart(
-        _titled(findings, "Where zero-copy stops paying"),
+        _titled(results, "Where zero-copy stops paying"),
         "Leaving the data on the host pays while the solid line is under the dashed one.",
         made.svg,
         table,
     )
 
 
-def _break_even(findings: SuiteResults, allocator: str) -> str:
-    rows = [row for row in findings.rows if row.allocator == allocator and "reads" in row.params]
+def _break_even(results: SuiteResults, allocator: str) -> str:
+    rows = [row for row in results.rows if row.allocator == allocator and "reads" in row.params]
     for row in rows:
         if reads := estimate(row, "copy_wins_at"):
             return f"copying first wins from {reads.value:g} read{'s' * (reads.value != 1)}"
     return str(rows[0].notes.get("remark", ""))
 
 
-def peer_matrix(findings: SuiteResults, palette: Palette) -> Chart | None:
-    """A matrix for each route of the first allocator; the table has every allocator."""
+def peer_matrix(results: SuiteResults, palette: Palette) -> Chart | None:
+    """Draws a matrix for each route of the first allocator. The table has every allocator."""
     measured = [
-        (row, rate) for row in findings.rows if "pairs" in row.notes and (rate := _rate(row))
+        (row, rate) for row in results.rows if "pairs" in row.notes and (rate := _rate(row))
     ]
     if not measured:
         return None
@@ -140,9 +144,16 @@ def peer_matrix(findings: SuiteResults, palette: Palette) -> Chart | None:
             panel.set_title(plots.label(f"{route}, GB/s"))
             panel.grid(False)
     return Chart(
-        marked(f"The peer matrix, with {allocator}", findings.marks(measured[0][0])),
+        marked(f"The peer matrix, with {allocator}", results.marks(measured[0][0])),
         "Darker is faster; ≈ marks a pair that wasn't timed itself and shows the figure for its "
         "kind of link, and * two lanes on the same device.",
         made.svg,
         table,
     )
+
+
+CHARTS: dict[str, Callable[[SuiteResults, Palette], Chart | None]] = {
+    suite.Chart.BANDWIDTH: bandwidth,
+    suite.Chart.READING_IN_PLACE: reuse,
+    suite.Chart.PEER_MATRIX: peer_matrix,
+}

@@ -20,13 +20,13 @@ MOST_CASES = 6
 _PHASES = {1: ("unloading", "#f3dca6"), 2: ("loading", "#dde3ea")}
 
 
-def _by_case(findings: SuiteResults, curve: str) -> list[list[Row]]:
-    """Headline cases first."""
+def _by_case(results: SuiteResults, curve: str) -> list[list[Row]]:
+    """Groups the rows that have that curve by case, with the headline cases first."""
     cases: dict[str, list[Row]] = {}
-    for row in findings.rows:
+    for row in results.rows:
         columns = row.curves.get(curve, [])
         if row.status is Status.OK and len(columns) == 3 and all(columns):
-            cases.setdefault(findings.case(row), []).append(row)
+            cases.setdefault(results.case(row), []).append(row)
     ordered = sorted(cases.values(), key=lambda rows: not any(row.headline for row in rows))
     return ordered[:MOST_CASES]
 
@@ -38,13 +38,13 @@ def spans(due: list[float], phases: list[float], phase: int) -> list[tuple[float
     return [(due[a], due[b] - due[a]) for a, b in edges if phases[a] == phase]
 
 
-def latency(findings: SuiteResults, palette: Palette) -> list[Chart]:
-    cases = _by_case(findings, "latency")
+def latency(results: SuiteResults, palette: Palette) -> list[Chart]:
+    cases = _by_case(results, "latency")
     headlines = [rows for rows in cases if any(row.headline for row in rows)]
-    return [_latency(findings, rows, palette) for rows in headlines or cases]
+    return [_latency(results, rows, palette) for rows in headlines or cases]
 
 
-def _latency(findings: SuiteResults, rows: list[Row], palette: Palette) -> Chart:
+def _latency(results: SuiteResults, rows: list[Row], palette: Palette) -> Chart:
     headings = ["slowest with no swap", *(f"slowest while {name}" for name, _ in _PHASES.values())]
     table = Table(["allocator", *headings], [], (1, 2, 3))
     everything = [each for row in rows for each in row.curves["latency"][1]]
@@ -52,7 +52,7 @@ def _latency(findings: SuiteResults, rows: list[Row], palette: Palette) -> Chart
     with plots.drawing(len(rows), columns, 1.9) as made:
         for index, (panel, row) in enumerate(zip(made.panels, rows, strict=True)):
             due, seconds, phases = row.curves["latency"]
-            name = contender(row, findings.info)
+            name = contender(row, results.info)
             panel.plot(due, seconds, color=palette[row.allocator].colour, lw=1.2)
             for phase, (doing, colour) in _PHASES.items():
                 shaded = spans(due, phases, phase)
@@ -70,7 +70,7 @@ def _latency(findings: SuiteResults, rows: list[Row], palette: Palette) -> Chart
             )
             table.lines.append([name, *(units.figure(s, "seconds") if s else "–" for s in slowest)])
     return Chart(
-        findings.title(rows[0], "Request latency over time"),
+        results.title(rows[0], "Request latency over time"),
         "The line is the slowest request of each stretch in one process: where it rises in the "
         "shade, in which one swap follows another, the swaps made the service stutter.",
         made.svg,
@@ -79,7 +79,7 @@ def _latency(findings: SuiteResults, rows: list[Row], palette: Palette) -> Chart
 
 
 def _scale_to_most(panel: Axes, rows: list[Row]) -> float:
-    """The top of the axis. A line that runs off it is named there."""
+    """Returns the top of the axis. A line that runs off it is named there."""
     peaks = [max(map(max, row.curves["bytes"][1:])) for row in rows]
     if (top := plots.without_outlier(peaks, 2)) < max(peaks):
         name = plots.label(rows[peaks.index(max(peaks))].allocator, 28)
@@ -88,14 +88,14 @@ def _scale_to_most(panel: Axes, rows: list[Row]) -> float:
     return top
 
 
-def held_bytes(findings: SuiteResults, palette: Palette) -> list[Chart]:
-    if not (cases := _by_case(findings, "bytes")):
+def held_bytes(results: SuiteResults, palette: Palette) -> list[Chart]:
+    if not (cases := _by_case(results, "bytes")):
         return []
     headings = ["case", "allocator", "most requested", "most held", "held at the end"]
     table = Table(headings, [], (2, 3, 4))
     with plots.drawing(len(cases), min(len(cases), 2 if len(cases) == 4 else 3), 2.9) as made:
         for panel, rows in zip(made.panels, cases, strict=True):
-            title = findings.title(rows[0])
+            title = results.title(rows[0])
             steps, requested, _ = rows[0].curves["bytes"]
             area = panel.fill_between(steps, requested, color="#d5dae0", lw=0)
             made.explain("requested", handle=area)
@@ -106,7 +106,7 @@ def held_bytes(findings: SuiteResults, palette: Palette) -> list[Chart]:
                 panel.plot(steps, held, markevery=every, ms=5, **plots.pen(look, on_host(row)))
                 made.explain(row.allocator, look)
                 sizes = (units.figure(n, "bytes") for n in (max(requested), max(held), held[-1]))
-                table.lines.append([title, contender(row, findings.info), *sizes])
+                table.lines.append([title, contender(row, results.info), *sizes])
             panel.set_title(plots.label(title))
             panel.set_xlabel("step along the trace")
             plots.linear_axis(panel.yaxis, "bytes", _scale_to_most(panel, rows), "memory")

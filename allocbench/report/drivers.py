@@ -39,33 +39,33 @@ def _marks(comparison: Comparison) -> list[str]:
     return list(dict.fromkeys(mark for facts in sides for mark in run_marks(facts)))
 
 
-def verdict(trial: DriverComparison | None) -> Notice:
-    if trial is None:
+def verdict(drivers: DriverComparison | None) -> Notice:
+    if drivers is None:
         return Notice("No driver verdict yet: no host has runs on two drivers.", "absent")
-    gravest, whole = trial.gravest, of_fleet(trial.comparisons, trial.left_out)
-    text = marked(f"Driver {trial.old} → {trial.new}: {whole.upper()}", _marks(gravest))
-    if len(trial.comparisons) > 1:
-        models = (f"{model}: {each}" for model, each in by_gpu_model(trial.comparisons).items())
-        text += f" over {len(trial.comparisons)} hosts ({'; '.join(models)})"
+    gravest, whole = drivers.gravest, of_fleet(drivers.comparisons, drivers.left_out)
+    text = marked(f"Driver {drivers.old} → {drivers.new}: {whole.upper()}", _marks(gravest))
+    if len(drivers.comparisons) > 1:
+        models = (f"{model}: {each}" for model, each in by_gpu_model(drivers.comparisons).items())
+        text += f" over {len(drivers.comparisons)} hosts ({'; '.join(models)})"
     if whole is not gravest.verdict:
-        return Notice(f"{text}. Not compared: {', '.join(trial.left_out)}.", whole)
+        return Notice(f"{text}. Not compared: {', '.join(drivers.left_out)}.", whole)
     return Notice(f"{text}. On {gravest.new[-1].host}: {documents.gist(gravest)}", whole)
 
 
-def parts(trial: DriverComparison | None, palette: Palette) -> list[Part]:
-    if trial is None:
+def parts(drivers: DriverComparison | None, palette: Palette) -> list[Part]:
+    if drivers is None:
         return [absent("two drivers on one host", _COMMAND)]
-    gravest = trial.gravest
-    found: list[Part] = [verdict(trial), *map(Notice, documents.remarks(gravest))]
+    gravest = drivers.gravest
+    found: list[Part] = [verdict(drivers), *map(Notice, documents.remarks(gravest))]
     measured = [change for change in gravest.changes if change.change is not None]
     notable = [c for c in measured if c.limit is not None or c.finding is not Finding.SAME]
     if shown := (notable or measured)[:MOST_CHANGES]:
         found.append(_chart(gravest, shown, len(measured), palette))
-    if len(trial.comparisons) + len(trial.left_out) > 1:
-        text = documents.fleet_document(trial.comparisons, trial.left_out)
+    if len(drivers.comparisons) + len(drivers.left_out) > 1:
+        text = documents.fleet_document(drivers.comparisons, drivers.left_out)
     else:
         text = documents.document(gravest)
-    return [*found, Folded(f"allocbench compare {trial.old} {trial.new}", text)]
+    return [*found, Folded(f"allocbench compare {drivers.old} {drivers.new}", text)]
 
 
 def _chart(comparison: Comparison, changes: list[Change], total: int, palette: Palette) -> Chart:

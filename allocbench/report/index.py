@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from allocbench.measure.suite import suites
 from allocbench.report import answer, copies, curves, drivers, times, trends
 from allocbench.report.blocks import Folded, Notice, Part, Picks, Section, absent, render
 from allocbench.report.palette import Palette
@@ -14,11 +15,6 @@ from allocbench.store.nights import Night
 from allocbench.store.run import Facts, Status, case_label
 from allocbench.text.document import Heading, Table
 
-_OWN_CHARTS = {
-    "transfers": {copies.bandwidth: "bandwidth", copies.reuse: "reading in place"},
-    "peer": {copies.peer_matrix: "the peer matrix"},
-}
-
 
 @dataclass
 class Contents:
@@ -26,9 +22,9 @@ class Contents:
     """The run whose host and GPU the page is about."""
     questions: Mapping[str, str]
     """Of every suite, whether it was run or not."""
-    findings: Mapping[str, SuiteResults]
+    results: Mapping[str, SuiteResults]
     other_gpus: Sequence[Sequence[SuiteResults]]
-    trial: drivers.DriverComparison | None
+    change: drivers.DriverComparison | None
     tracks: Sequence[trends.Track]
     timelines: Mapping[str, trends.Timeline]
     stored_runs: Mapping[str, int]
@@ -39,18 +35,18 @@ class Contents:
 
 def page(contents: Contents) -> str:
     palette, lead = Palette(), contents.lead
-    order = answer.in_order({*contents.questions, *contents.findings})
-    found = [contents.findings[name] for name in order if name in contents.findings]
+    order = answer.in_order({*contents.questions, *contents.results})
+    found = [contents.results[name] for name in order if name in contents.results]
     sections = [
-        _suite(contents.findings[name], palette)
-        if name in contents.findings
+        _suite(contents.results[name], palette)
+        if name in contents.results
         else Section(name, f"{name}: {contents.questions[name]}", [_absent(name, name)])
         for name in order
     ]
-    trade = times.against_memory(found, palette) or _absent("time against memory", "hot_load")
+    trade = times.against_memory(found, palette) or _absent("time against memory", order[0])
     sections += [
         Section("memory", "What does speed cost in memory?", [trade]),
-        Section("drivers", "Is the new driver safe?", drivers.parts(contents.trial, palette)),
+        Section("drivers", "Is the new driver safe?", drivers.parts(contents.change, palette)),
         Section("history", "Has anything changed over the nights?", _history(contents, palette)),
         Section("hosts", "Do the hosts agree?", _hosts(contents, palette)),
         Section("more", "Every other metric and case", contents.footer),
@@ -60,7 +56,8 @@ def page(contents: Contents) -> str:
 
 
 def _absent(what: str, suite: str) -> Notice:
-    return absent(what, f"allocbench run --profile standard -s {suite}")
+    spec = suite if suite in suites() else f"{suite}.py"
+    return absent(what, f"allocbench run --profile standard -s {spec}")
 
 
 def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) -> list[Part]:
@@ -69,11 +66,11 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
     if len(runs) > 1 and len({facts.driver_label for facts in runs.values()}) == 1:
         first = labels.describe(next(iter(runs.values())))
         source = f"{first}, and {len(runs) - 1} more of that host's"
-    parts: list[Part] = [f"From {source}.", drivers.verdict(contents.trial)]
+    parts: list[Part] = [f"From {source}.", drivers.verdict(contents.change)]
     for facts in runs.values():
         if caveats := " ".join(labels.caveats(facts)):
-            suites = ", ".join(each.suite for each in found if each.run.facts.id == facts.id)
-            parts.append(Notice(f"{suites}: {caveats}" if len(runs) > 1 else caveats))
+            names = ", ".join(each.suite for each in found if each.run.facts.id == facts.id)
+            parts.append(Notice(f"{names}: {caveats}" if len(runs) > 1 else caveats))
     faults = [row for each in found for row in each.rows if row.status.is_fault]
     if lost := dict.fromkeys(f"{row.allocator} in {row.suite} ({row.status})" for row in faults):
         parts.append(Notice(f"Failed, and so without figures: {'; '.join(lost)}.", "fail"))
@@ -87,27 +84,27 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
     return [*parts, *map(Notice, contents.notices)]
 
 
-def _suite(findings: SuiteResults, palette: Palette) -> Section:
-    run, name = findings.run, findings.suite
+def _suite(results: SuiteResults, palette: Palette) -> Section:
+    run, name = results.run, results.suite
     about = f"From {labels.describe(run.facts)}, {labels.rounds(run.facts)}. "
-    parts: list[Part] = [about + case_label(findings.common)]
+    parts: list[Part] = [about + case_label(results.common)]
     parts += map(Notice, labels.caveats(run.facts))
-    if findings.rankings:
-        parts.append(times.intervals(findings, palette))
-        parts += curves.latency(findings, palette) + curves.held_bytes(findings, palette)
-        for draw, what in _OWN_CHARTS.get(name, {}).items():
-            parts.append(draw(findings, palette) or _absent(what, name))
-        tables = run_tables.suite_tables(run, findings.rankings)
+    if results.rankings:
+        parts.append(times.intervals(results, palette))
+        parts += curves.latency(results, palette) + curves.held_bytes(results, palette)
+        for chart in filter(copies.CHARTS.__contains__, results.described.charts):
+            parts.append(copies.CHARTS[chart](results, palette) or _absent(chart, name))
+        tables = run_tables.suite_tables(run, results.rankings)
         parts.append(Folded("Every case, ranked, with its other metrics", tables))
-    elif not all(row.skipped for row in findings.rows):  # or the same command would skip them again
+    elif not all(row.skipped for row in results.rows):  # or the same command would skip them again
         parts.append(_absent(name, name))
-    if reasons := run_tables.missing(replace(run, rows=findings.rows))[1:]:
-        statuses = [row.status for row in findings.rows if row.status is not Status.OK]
+    if reasons := run_tables.missing(replace(run, rows=results.rows))[1:]:
+        statuses = [row.status for row in results.rows if row.status is not Status.OK]
         counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
         folded = Folded(f"Without figures: {counts}", reasons)
-        is_minor = findings.rankings and set(statuses) == {Status.SKIPPED}
+        is_minor = results.rankings and set(statuses) == {Status.SKIPPED}
         parts += [folded] if is_minor else [Heading(folded.title), *reasons]
-    return Section(name, f"{name}: {findings.info.question}", parts)
+    return Section(name, f"{name}: {results.info.question}", parts)
 
 
 def _history(contents: Contents, palette: Palette) -> list[Part]:

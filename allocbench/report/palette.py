@@ -36,7 +36,7 @@ _SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#EE3377", "#66663
 
 
 class Palette:
-    """The usual allocators look the same on every page, and other specs throughout one page."""
+    """Gives looks: the usual allocators the same on every page, and others throughout one page."""
 
     def __init__(self) -> None:
         self._given = dict(_USUAL)

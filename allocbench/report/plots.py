@@ -55,7 +55,7 @@ _STYLE = {
 
 
 def label(text: str, most: int = 44) -> str:
-    """Tables have the whole of a name that is too long for a chart."""
+    """Shortens a name that is too long for a chart. Tables have the whole of it."""
     text = plain.printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 + 1 :]}"
 
@@ -91,7 +91,7 @@ class Drawing:
 
 @contextmanager
 def drawing(count: int, columns: int, row_inches: float, **options: Any) -> Iterator[Drawing]:
-    """That many panels. The drawing has its `svg` once the block is left."""
+    """Makes that many panels. The drawing has its `svg` once the block is left."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
         made = Drawing(count, columns, row_inches * math.ceil(count / columns), **options)
@@ -111,8 +111,8 @@ def _limit(axis: Axis, scale: str, low: float, high: float) -> None:
 def log_axis(
     axis: Axis, unit: str, values: Iterable[float], title: str, room: float = 0.06
 ) -> None:
-    """Spans a factor of two at least, so that noise doesn't look like a difference. `room` is the
-    share that is left free at the upper end."""
+    """Sets up a logarithmic axis of at least a factor of two, so that noise doesn't look like a
+    difference. `room` is the share that is left free at the upper end."""
     logs = [math.log10(value) for value in values if value > 0] or [0]
     pad = max(0, 0.3 - (max(logs) - min(logs))) / 2
     low, high = min(logs) - pad, max(logs) + pad
@@ -143,7 +143,7 @@ def _log_ticks(unit: str, span: float, high: float) -> Locator:
 
 
 def linear_axis(axis: Axis, unit: str, top: float, title: str) -> None:
-    """From zero."""
+    """Sets up a linear axis that starts at zero."""
     _limit(axis, "linear", 0, 1.08 * top or 1)
     axis.set_major_locator(_size_ticks(top) if unit == "bytes" else MaxNLocator(4))
     _name(axis, unit, title)
@@ -166,7 +166,7 @@ def _name(axis: Axis, unit: str, title: str) -> None:
 
 
 def name_rows(panel: Axes, names: Sequence[str], shown: bool = True, most: int = 44) -> None:
-    """One line a name, from the top."""
+    """Writes one name a line, from the top."""
     panel.set_yticks(range(len(names)), [label(name, most) if shown else "" for name in names])
     panel.set_ylim(len(names) - 0.4, -0.6)
     panel.tick_params(axis="y", length=0)

@@ -17,7 +17,7 @@ def _foreign(path: Path) -> Refusal:
 
 
 def check_page(page: Path, signature: str) -> None:
-    """`signature` is near the start of a page that may be replaced."""
+    """Refuses to replace a file unless it is a page of ours, with `signature` near its start."""
     check_writable(page.parent)
     with writing(page):
         if os.path.lexists(page):
@@ -38,7 +38,7 @@ def check_folder(out: Path, results: Path, signature: str) -> None:
 
 
 def replace_site(out: Path, built: Path) -> None:
-    """A list of the site's files is kept with it, and covers them whenever this is stopped."""
+    """Replaces asv's site. A list of its files is kept with it, and holds if this is stopped."""
     site = out / SITE
     manifest = site / _MANIFEST
     with writing(site):

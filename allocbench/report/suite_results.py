@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from allocators import Memory
+from allocbench.measure.suite import suites
 from allocbench.results.ranking import Ranking, rankings
 from allocbench.results.run_tables import common_params
 from allocbench.store.run import SAME_DEVICE, Facts, Params, Row, Run, Status, SuiteInfo, case_label
 
 
 def run_marks(facts: Facts) -> list[str]:
-    """`units.caveats`, in a word each."""
+    """Gives each of `labels.caveats` in a word."""
     found = {
         "quick": facts.is_quick,
         "few rounds": facts.is_indicative and not facts.is_quick,
@@ -40,6 +41,11 @@ class SuiteResults:
     def info(self) -> SuiteInfo:
         return self.run.suites[self.suite]
 
+    @property
+    def described(self) -> SuiteInfo:
+        """For its title and charts, which older runs don't store: a built-in suite as it is now."""
+        return suites()[self.suite].info if self.suite in suites() else self.info
+
     @cached_property
     def rows(self) -> list[Row]:
         return [row for row in self.run.rows if row.suite == self.suite]
@@ -51,7 +57,7 @@ class SuiteResults:
 
     @cached_property
     def headlines(self) -> list[Ranking]:
-        """Those with a contest go first."""
+        """The rankings of the headline cases. Those with more than one contender go first."""
         chosen = [r for r in self.rankings if any(s.row.headline for s in r.standings)]
         return sorted(chosen or self.rankings, key=lambda ranking: len(ranking.standings) < 2)
 

@@ -20,23 +20,23 @@ from allocbench.text.document import Table
 MOST_RANKINGS = 6
 
 
-def _metrics(findings: SuiteResults, ranking: Ranking) -> list[str]:
+def _metrics(results: SuiteResults, ranking: Ranking) -> list[str]:
     """The ranked one, the same with weights, the other headline times, and the first tail that the
     terminal shows."""
     measured = ranking.standings[0].row.values()
-    wanted = (labels.with_weights(ranking.metric), *findings.info.headline_times)
+    wanted = (labels.with_weights(ranking.metric), *results.info.headline_times)
     headlines = [name for name in wanted if name in measured]
-    tails = [name for name in findings.info.columns if name.endswith("_p99") and name in measured]
+    tails = [name for name in results.info.columns if name.endswith("_p99") and name in measured]
     return list(dict.fromkeys([ranking.metric, *headlines, *tails[:1]]))
 
 
-def intervals(findings: SuiteResults, palette: Palette) -> Chart:
-    shown = findings.headlines[:MOST_RANKINGS]
-    metrics = {id(ranking): _metrics(findings, ranking) for ranking in shown}
+def intervals(results: SuiteResults, palette: Palette) -> Chart:
+    shown = results.headlines[:MOST_RANKINGS]
+    metrics = {id(ranking): _metrics(results, ranking) for ranking in shown}
     most = max(map(len, metrics.values()))
     columns = most if most > 1 else min(2, len(shown))
     cells = [(ranking, index) for ranking in shown for index in range(most)]
-    rows = {id(r): [s.row for s in r.standings] + findings.without_figures(r) for r in shown}
+    rows = {id(r): [s.row for s in r.standings] + results.without_figures(r) for r in shown}
     heights = [
         0.95 + 0.23 * max(len(rows[id(ranking)]) for ranking, _ in cells[start : start + columns])
         for start in range(0, len(cells), columns)
@@ -49,12 +49,12 @@ def intervals(findings: SuiteResults, palette: Palette) -> Chart:
                 panel.remove()
                 continue
             metric, lines = metrics[id(ranking)][index], rows[id(ranking)]
-            apart = ranking.host_only and not all(each.host_only for each in findings.rankings)
-            title = findings.title(lines[0], "host memory" if apart else "")
+            apart = ranking.host_only and not all(each.host_only for each in results.rankings)
+            title = results.title(lines[0], "host memory" if apart else "")
             panel.set_title(plots.label(title, 64) if index == 0 else "")
-            names = [marked(contender(row, findings.info), call_marks(row)) for row in lines]
+            names = [marked(contender(row, results.info), call_marks(row)) for row in lines]
             plots.name_rows(panel, names, index == 0)
-            table.lines += [[title, *x] for x in _dots(panel, findings, lines, metric, palette)]
+            table.lines += [[title, *x] for x in _dots(panel, results, lines, metric, palette)]
     titles = dict.fromkeys(labels.title(name) for names in metrics.values() for name in names)
     return Chart(
         f"Time: {', '.join(titles)}",
@@ -66,9 +66,9 @@ def intervals(findings: SuiteResults, palette: Palette) -> Chart:
 
 
 def _dots(
-    panel: Axes, findings: SuiteResults, rows: list[Row], metric: str, palette: Palette
+    panel: Axes, results: SuiteResults, rows: list[Row], metric: str, palette: Palette
 ) -> list[list[str]]:
-    unit, lines, ends = findings.info.metrics[metric].unit, [], []
+    unit, lines, ends = results.info.metrics[metric].unit, [], []
     for y, row in enumerate(rows):
         if found := estimate(row, metric):
             look, text = palette[row.allocator], units.figure(found.value, unit, metric)
@@ -82,7 +82,7 @@ def _dots(
             colour = plots.GREY if row.status in (Status.OK, Status.SKIPPED) else plots.ALARM
             where = panel.get_yaxis_transform()
             panel.text(0.01, y, cells[0], transform=where, va="center", color=colour)
-        lines.append([labels.title(metric), contender(row, findings.info), *cells])
+        lines.append([labels.title(metric), contender(row, results.info), *cells])
     room = 0.45 if metric.endswith("per_gib") else 0.3
     plots.log_axis(panel.xaxis, unit, ends, labels.title(metric), room)
     return lines
@@ -96,13 +96,13 @@ def _costs(ranking: Ranking) -> list[tuple[Row, float, float]]:
 
 
 def _name_choices(
-    panel: Axes, findings: SuiteResults, points: list[tuple[Row, float, float]]
+    panel: Axes, results: SuiteResults, points: list[tuple[Row, float, float]]
 ) -> None:
     """Writes a strategy or a route beside its marker, where there is room."""
     taken: list[tuple[float, float]] = []
     places = (panel.transScale + panel.transLimits).transform([point[1:] for point in points])
     for (row, peak, time), (x, y) in zip(points, places, strict=True):
-        choice = contender(row, findings.info).removeprefix(row.allocator).lstrip(", ")
+        choice = contender(row, results.info).removeprefix(row.allocator).lstrip(", ")
         hides_a_marker = any(0 < a - x < 0.3 and abs(y - b) < 0.03 for a, b in places)
         hides_a_name = any(abs(x - a) < 0.3 and abs(y - b) < 0.05 for a, b in taken)
         if choice and not (hides_a_marker or hides_a_name):
@@ -111,20 +111,20 @@ def _name_choices(
 
 
 def against_memory(found: Sequence[SuiteResults], palette: Palette) -> Chart | None:
-    """Each suite's first headline case."""
-    firsts = ((findings, ranking) for findings in found for ranking in findings.headlines[:1])
+    """Draws time against peak memory for each suite's first headline case."""
+    firsts = ((results, ranking) for results in found for ranking in results.headlines[:1])
     shown = [(f, ranking, points) for f, ranking in firsts if (points := _costs(ranking))]
     if not shown:
         return None
     table = Table(["case", "allocator", "metric", "time", "peak memory", "where"], [], (3, 4))
     with plots.drawing(len(shown), min(3, len(shown)), 3.1) as made:
-        for panel, (findings, ranking, points) in zip(made.panels, shown, strict=True):
-            title, metric = findings.title(points[0][0], findings.suite), ranking.metric
-            unit = findings.info.metrics[metric].unit
+        for panel, (results, ranking, points) in zip(made.panels, shown, strict=True):
+            title, metric = results.title(points[0][0], results.suite), ranking.metric
+            unit = results.info.metrics[metric].unit
             _, peaks, times = zip(*points, strict=True)
             right = 1.15 * plots.without_outlier(peaks, 4)
             for row, peak, time in points:
-                name, look = contender(row, findings.info), palette[row.allocator]
+                name, look = contender(row, results.info), palette[row.allocator]
                 x = min(peak, right)
                 panel.plot(x, time, ms=8, clip_on=False, **plots.pen(look, on_host(row)))
                 made.explain(row.allocator, look)
@@ -139,7 +139,7 @@ def against_memory(found: Sequence[SuiteResults], palette: Palette) -> Chart | N
             panel.set_title(plots.label(title))
             plots.linear_axis(panel.xaxis, "bytes", right, "peak memory")
             plots.log_axis(panel.yaxis, unit, times, labels.title(metric))
-            _name_choices(panel, findings, points)
+            _name_choices(panel, results, points)
     return Chart(
         "Time against memory",
         "The lower left is best, faster and smaller; a hollow marker's memory is on the host.",

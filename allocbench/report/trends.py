@@ -40,14 +40,14 @@ class Track:
     """Each allocator's fastest, by the contender's name."""
 
     @classmethod
-    def of(cls, findings: SuiteResults) -> Track:
-        ranking, info = findings.headlines[0], findings.info
-        ours = [s.row for s in ranking.standings] + findings.without_figures(ranking)
+    def of(cls, results: SuiteResults) -> Track:
+        ranking, info = results.headlines[0], results.info
+        ours = [s.row for s in ranking.standings] + results.without_figures(ranking)
         fastest = {row.allocator: row for row in reversed(ours) if row.samples}
-        rows = [row for row in findings.rows if row is fastest.get(row.allocator)]
-        title = marked(f"{findings.suite} {findings.case(rows[0])}".strip(), row_marks(rows[0]))
+        rows = [row for row in results.rows if row is fastest.get(row.allocator)]
+        title = marked(f"{results.suite} {results.case(rows[0])}".strip(), row_marks(rows[0]))
         named = {contender(row, info): row for row in rows}
-        return cls(findings.suite, title, ranking.metric, info.metrics[ranking.metric].unit, named)
+        return cls(results.suite, title, ranking.metric, info.metrics[ranking.metric].unit, named)
 
 
 class Point(NamedTuple):
@@ -182,7 +182,7 @@ def _spells(track: Track, timeline: Timeline, points: list[Point]) -> list[list[
 def side_by_side(
     tracks: Sequence[Track], hosts: Mapping[str, Timeline], palette: Palette
 ) -> Chart | None:
-    """Each host's latest unmarked figure, or its latest if it has none."""
+    """Draws each host's latest unmarked figure, or its latest if it has none."""
     tracks = [t for t in tracks if sum(t.suite in each.points for each in hosts.values()) > 1]
     if not tracks:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,9 @@ class Planner:
     def plan(self) -> Plan:
         for suite, settings in self._request.chosen_suites:
             for allocator in self._request.allocators_for(suite, bool(self._host.devices)):
-                self._add(suite, self._setup(suite, allocator, settings))
+                file = self._request.suite_files.get(suite.name)
+                with file.explaining() if file else nullcontext():
+                    self._add(suite, self._setup(suite, allocator, settings))
         if self._too_big and not self._plan.jobs:
             raise Refusal(self._too_big[0])
         return self._plan
@@ -73,10 +76,15 @@ class Planner:
         for shared in processes.values():
             ordered = dict(sorted(shared.items(), key=lambda item: item[1].last))
             deadline = self._request.timeout or _deadline(suite, setup, shared.values())
-            self._plan.jobs.append(Job(suite.name, setup, ordered, deadline))
+            file = self._request.suite_files.get(suite.name)
+            self._plan.jobs.append(Job(suite.name, setup, ordered, deadline, file))
 
     def _row(self, suite: Suite, setup: Setup, case: Case) -> Row:
         params = {**setup.settings, **case.params}
+        if odd := [
+            key for key, each in params.items() if type(each) not in (str, int, float, bool)
+        ]:
+            raise Refusal(f"{suite.name}'s {odd[0]} must be plain text or a plain number")
         if len(set(setup.devices)) < len(setup.devices):
             params["lanes"] = SAME_DEVICE
         work = [suite.name, suite.version, REFERENCE_VERSION, dict(params), len(setup.devices)]

@@ -13,6 +13,7 @@ from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
 from allocbench.host.drivers import SYSTEM_DRIVER
 from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
+from allocbench.measure.suite_file import SuiteFile, split_path
 from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
@@ -20,6 +21,10 @@ ROUNDS = {"quick": 3, "standard": 8}
 
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
+
+
+def _anchored_suite(spec: str) -> str:
+    return _absolute(parts[0]) + parts[1] if (parts := split_path(spec)) else spec
 
 
 @dataclass
@@ -75,6 +80,7 @@ class Request:
         drivers = [d if d == SYSTEM_DRIVER else _absolute(d) for d in self.drivers]
         return replace(
             self,
+            suites=[_anchored_suite(spec) for spec in self.suites],
             drivers=drivers,
             workload_path=self.workload_path and _absolute(self.workload_path),
         )
@@ -88,6 +94,16 @@ class Request:
         return read(Path(self.workload_path)) if self.workload_path is not None else None
 
     @cached_property
+    def suite_files(self) -> dict[str, SuiteFile]:
+        """The user's own suites, by name."""
+        found: dict[str, SuiteFile] = {}
+        for path in (Path(_absolute(parts[0])) for parts in map(split_path, self.suites) if parts):
+            file = SuiteFile.read(path)
+            if found.setdefault(path.stem, file).source != file.source:
+                raise Refusal(f"{found[path.stem].path} and {path} would have the same name")
+        return found
+
+    @cached_property
     def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
         """Each with its settings."""
         if not self.suites:
@@ -95,7 +111,12 @@ class Request:
             return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
         found = []
         for spec in self.suites:
-            if (suite := suites().get(name_of(spec))) is None:
+            if parts := split_path(spec):
+                suite = self.suite_files[Path(parts[0]).stem].load()
+                spec = suite.name + parts[1]
+            elif name_of(spec) in suites():
+                suite = suites()[name_of(spec)]
+            else:
                 raise unknown("suite", name_of(spec), suites())
             if (entry := (suite, parse_settings(spec, suite.parsers))) not in found:
                 found.append(entry)

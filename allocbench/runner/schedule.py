@@ -15,7 +15,6 @@ from allocbench.host.drivers import Driver
 from allocbench.host.forks import TaskResult
 from allocbench.host.machine import Host
 from allocbench.measure import worker
-from allocbench.measure.suite import suites
 from allocbench.measure.worker import Job, Started
 from allocbench.store.files import RunFile
 from allocbench.store.run import Row, Run, Sample, Status
@@ -46,7 +45,7 @@ class Schedule:
         for driver in host.drivers:
             for job in jobs:
                 driver.forks.prepare(job.setup.traits)
-        modules = {*probes.KERNELS, *(name for job in jobs for name in suites()[job.suite].kernels)}
+        modules = {*probes.KERNELS, *(name for job in jobs for name in job.load_suite().kernels)}
         self.config = host.worker_config(modules)
 
     def run(

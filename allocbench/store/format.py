@@ -74,6 +74,10 @@ def decode_plan(facts: Facts, record: dict[str, Any]) -> Run:
             tuple(info["ranked_by"]),
             tuple(info["columns"]),
             tuple(info.get("ranked_across", ())),
+            str(info.get("title", "")),
+            tuple(map(str, info.get("charts", ()))),
+            str(info.get("caveat", "")),
+            bool(info.get("measures_links")),
         )
         for name, info in record["suites"].items()
     }

@@ -70,6 +70,10 @@ class SuiteInfo:
     columns: tuple[str, ...]
     ranked_across: tuple[str, ...] = ()
     """Parameters that are the user's to choose, as the allocator is, so one ranking spans them."""
+    title: str = ""
+    charts: tuple[str, ...] = ()
+    caveat: str = ""
+    measures_links: bool = False
 
     @property
     def headline_times(self) -> list[str]:

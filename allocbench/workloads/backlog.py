@@ -21,13 +21,13 @@ MOST_SECONDS = 2 * _SHARED_NS / 1e9
 
 
 def longest_holds(places: Places, calls: int) -> NDArray[np.int64]:
-    """In nanoseconds. Each has an even share of the time, or that of its calls if that is more."""
+    """Gives each hold its nanoseconds: an even share, or that of its calls if that is more."""
     shares = np.maximum(np.diff(places, append=calls) / calls, 1 / max(1, len(places)))
     return np.minimum(_MOST_NS, _SHARED_NS * shares).astype(np.int64)
 
 
 class Backlog:
-    """A kernel holds its stream until a word in host memory changes. Make this before the meter."""
+    """Holds streams with a kernel until a word in host memory changes. Make it before the meter."""
 
     def __init__(self, bench: Bench, calls: int) -> None:
         self._calls = calls
@@ -36,19 +36,18 @@ class Backlog:
         self._seed = new_seed()
 
     def catch_up(
-        self, program: BatchBuilder, lane: Lane, places: Places, streams: NDArray[np.uint64]
+        self, sequence: BatchBuilder, lane: Lane, places: Places, streams: NDArray[np.uint64]
     ) -> None:
         """At each place: lets all streams go, waits for that one, and holds it again."""
         firsts = self._seed + 1 + places
-        self._write(program, places, firsts)
-        program.driver_at(places, "cuStreamSynchronize", streams)
+        self._write(sequence, places, firsts)
+        sequence.driver_at(places, "cuStreamSynchronize", streams)
         hold, cell = lane.kernels["hold"], self._word.ref.cell
-        program.launch_at(
-            places, hold, streams, 0, cell, firsts, longest_holds(places, self._calls)
-        )
+        longest_ns = longest_holds(places, self._calls)
+        sequence.launch_at(places, hold, streams, 0, cell, firsts, longest_ns)
 
-    def end(self, program: BatchBuilder, places: Places) -> None:
-        self._write(program, places[-1:], np.array([self._seed]))
+    def end(self, sequence: BatchBuilder, places: Places) -> None:
+        self._write(sequence, places[-1:], np.array([self._seed]))
 
-    def _write(self, program: BatchBuilder, places: Places, firsts: Places) -> None:
-        program.host_at(places, loop.HOST_FILL, self._word.ref.cell, WORD, firsts)
+    def _write(self, sequence: BatchBuilder, places: Places, firsts: Places) -> None:
+        sequence.host_at(places, loop.HOST_FILL, self._word.ref.cell, WORD, firsts)

@@ -37,7 +37,7 @@ class Route(StrEnum):
 
 
 def enable_peer_access(lanes: Iterable[Lane]) -> None:
-    """Between all the devices that allow it."""
+    """Turns on peer access between all the devices that allow it."""
     devices = {lane.device.index: lane.device for lane in lanes}
     for device, peer in permutations(devices.values(), 2):
         if device.can_access(peer):
@@ -56,7 +56,7 @@ def refusable(route: str) -> Iterator[None]:
 
 
 def lane_blocks(bench: Bench, sizes: list[int]) -> list[Blocks]:
-    """Blocks of these sizes for each lane, from the allocator under test, ready on any stream."""
+    """Allocates these sizes on each lane from the allocator under test, ready for any stream."""
     sharing = max(map(bench.setup.devices.count, bench.setup.devices))
     allocators = bench.start_on_all(sharing * slab_bytes(np.array(sizes)))
     found = [bench.blocks(allocator, sizes) for allocator in allocators]
@@ -81,7 +81,7 @@ class PeerCopy:
     def open(
         cls, bench: Bench, route: Route, sender: Lane, receiver: Lane, nbytes: int
     ) -> PeerCopy:
-        """With the buffers that the route needs for that many bytes."""
+        """Opens a route, with the buffers that it needs for that many bytes."""
         outbox = inbox = 0
         if route is Route.HOST:
             outbox = inbox = bench.buffer("pinned", nbytes, sender, "outbox")
@@ -90,45 +90,45 @@ class PeerCopy:
             inbox = bench.buffer("cuda-malloc", nbytes, receiver, "inbox")
         return cls(route, sender, receiver, outbox, inbox)
 
-    def depart(self, program: OpSequence, target: int, source: int, nbytes: int) -> None:
+    def depart(self, sequence: OpSequence, target: int, source: int, nbytes: int) -> None:
         stream = self.sender.stream
         match self.route:
             case Route.DIRECT:
-                program.copy(target, source, nbytes, stream)
+                sequence.copy(target, source, nbytes, stream)
             case Route.PEER_API:
-                self._copy_to_peer(program, target, source, nbytes)
+                self._copy_to_peer(sequence, target, source, nbytes)
             case Route.STAGED:
-                _copy_by_kernel(program, self.outbox, source, nbytes, stream)
-                self._copy_to_peer(program, self.inbox, self.outbox, nbytes)
+                _copy_by_kernel(sequence, self.outbox, source, nbytes, stream)
+                self._copy_to_peer(sequence, self.inbox, self.outbox, nbytes)
             case Route.HOST:
-                program.copy(self.outbox, source, nbytes, stream)
+                sequence.copy(self.outbox, source, nbytes, stream)
             case Route.KERNEL:
-                _copy_by_kernel(program, target, source, nbytes, stream)
+                _copy_by_kernel(sequence, target, source, nbytes, stream)
 
-    def arrive(self, program: OpSequence, target: int, nbytes: int) -> None:
-        """The receiver's stream must have been ordered after the departure."""
+    def arrive(self, sequence: OpSequence, target: int, nbytes: int) -> None:
+        """Adds the receiver's half. Its stream must have been ordered after the departure."""
         if self.route is Route.STAGED:
-            _copy_by_kernel(program, target, self.inbox, nbytes, self.receiver.stream)
+            _copy_by_kernel(sequence, target, self.inbox, nbytes, self.receiver.stream)
         elif self.route is Route.HOST:
-            program.copy(target, self.inbox, nbytes, self.receiver.stream)
+            sequence.copy(target, self.inbox, nbytes, self.receiver.stream)
 
     def send(self, target: int, source: int, nbytes: int) -> float:
-        """Both halves. Returns the seconds between two events on the sender's stream."""
+        """Runs both halves. Returns the seconds between two events on the sender's stream."""
         there, here = self.receiver.stream, self.sender.stream
-        with OpSequence(self.sender).timed_on(here) as program:
-            self.depart(program, target, source, nbytes)
+        with OpSequence(self.sender).timed_on(here) as sequence:
+            self.depart(sequence, target, source, nbytes)
             if self.inbox:
-                self.arrive(program.after(there, here), target, nbytes)
-                program.after(here, there)
-        return program.run()
+                self.arrive(sequence.after(there, here), target, nbytes)
+                sequence.after(here, there)
+        return sequence.run()
 
-    def _copy_to_peer(self, program: OpSequence, target: int, source: int, nbytes: int) -> None:
+    def _copy_to_peer(self, sequence: OpSequence, target: int, source: int, nbytes: int) -> None:
         ends = (target, self.receiver.device.context, source, self.sender.device.context)
-        program.enqueue("cuMemcpyPeerAsync", self.sender.stream, *ends, nbytes)
+        sequence.enqueue("cuMemcpyPeerAsync", self.sender.stream, *ends, nbytes)
 
 
 def _copy_by_kernel(
-    program: OpSequence, target: int, source: int, nbytes: int, stream: Stream
+    sequence: OpSequence, target: int, source: int, nbytes: int, stream: Stream
 ) -> None:
     words = nbytes // WORD
-    program.launch("transform", stream, words, target, source, words, 0, 0)
+    sequence.launch("transform", stream, words, target, source, words, 0, 0)

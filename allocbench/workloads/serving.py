@@ -71,7 +71,7 @@ class Service:
         return self._period_ns or self._kernel_ns
 
     def bare_seconds(self) -> float:
-        """The kernel's launch and wait, with no schedule and no other thread."""
+        """Times the kernel's launch and wait, with no schedule and no other thread."""
         return median(self._bare.run() for _ in range(9))
 
     def allocate_from(self, allocator: Allocator) -> None:
@@ -145,13 +145,13 @@ class Swaps:
         self._unchecked.append((self.loaded.blocks.pointers.copy(), self.loaded.blocks.sizes))
 
     def check(self) -> None:
-        """The addresses of every load since the last check, and the weights of the latest."""
+        """Checks the addresses of every load since the last check, and the weights of the latest."""
         while self._unchecked:
             check_addresses(*self._unchecked.pop())
         self.loaded.check_weights()
 
     def seconds(self) -> tuple[float, ...]:
-        """Of an unload, a load and a swap: each model's median, averaged over the models."""
+        """Gives an unload's, a load's and a swap's: each model's median, averaged over models."""
         unloads, _, loads = np.diff(self._log).T / 1e9
         count = len(self._models)
         return tuple(

@@ -25,20 +25,20 @@ def check_reuse_across_streams(bench: Bench, sizes: NDArray[np.int64]) -> None:
         allocator = bench.start(workload_bytes=2 * slab_bytes(sizes))
         old, new = bench.blocks(allocator, sizes), bench.blocks(allocator, sizes)
         seeds = {old: new_seed(), new: new_seed()}
-        program, tally = OpSequence(lane), Tally(lane)
+        sequence, tally = OpSequence(lane), Tally(lane)
 
         def launch(kernel: str, blocks: Blocks, stream: Stream, *more: int) -> None:
             for index, nbytes in enumerate(sizes.tolist()):
                 span = (blocks[index], nbytes, seeds[blocks] + index)
-                program.launch(kernel, stream, nbytes // WORD, *span, *more)
+                sequence.launch(kernel, stream, nbytes // WORD, *span, *more)
 
-        program.allocate(old, slow)
+        sequence.allocate(old, slow)
         launch("fill", old, slow)
-        program.wait(slow).launch("spin", slow, 1, _PROBE_DELAY_NS)
+        sequence.wait(slow).launch("spin", slow, 1, _PROBE_DELAY_NS)
         launch("check", old, slow, tally.address)
-        program.free(old, slow).allocate(new, quick)
+        sequence.free(old, slow).allocate(new, quick)
         launch("fill", new, quick)
-        program.wait(quick, slow)
+        sequence.wait(quick, slow)
         launch("check", new, quick, tally.address)
-        program.free(new, quick).wait(quick).run()
+        sequence.free(new, quick).wait(quick).run()
         tally.check("blocks that were freed on a busy stream while another stream allocated")

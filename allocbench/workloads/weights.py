@@ -22,7 +22,7 @@ def slab_bytes(sizes: NDArray[np.int64]) -> int:
 
 
 def copy_exponent(traits: Traits) -> float:
-    """For work that allocates and copies. The link bounds it, unless the allocator's calls wait."""
+    """Returns the CPU exponent of a load with copies. The link bounds it, unless the calls wait."""
     return SYSTEM if traits.calls_wait or traits.memory.on_host else GPU_BOUND
 
 
@@ -40,7 +40,7 @@ class Staging:
         self.renew()
 
     def renew(self) -> None:
-        """New weights, which no earlier load can have left behind."""
+        """Fills it with new weights, which no earlier load can have left behind."""
         self.seed = new_seed()
         Spans.at(self._lane, self._memory, self.address, self.BYTES, self.seed).fill()
 
@@ -49,7 +49,7 @@ class Staging:
 
 
 class ModelLoader:
-    """Each program ends when the stream has drained."""
+    """Loads and unloads one model's tensors. Each sequence ends when the stream has drained."""
 
     def __init__(
         self, bench: Bench, allocator: Allocator, sizes: NDArray[np.int64], staging: Staging
@@ -67,15 +67,15 @@ class ModelLoader:
         return self._copying(allocates=True)
 
     def _copying(self, allocates: bool) -> OpSequence:
-        program, blocks, stream = BatchBuilder(self._lane), self.blocks, self._stream
+        sequence, blocks, stream = BatchBuilder(self._lane), self.blocks, self._stream
         places, sources = np.arange(len(self._owners)), self._staging.address + self._sources
         if allocates:
             firsts = places[self._offsets == 0]
-            program.calls_at(firsts, blocks, self._owners[firsts], False, stream.handle)
+            sequence.calls_at(firsts, blocks, self._owners[firsts], False, stream.handle)
         cells = blocks.cells + 8 * self._owners
         on = None if blocks.memory.on_host else stream.handle
-        program.copy_at(places, cells, self._offsets, sources, self._sizes, on)
-        return program.woven().wait(stream)
+        sequence.copy_at(places, cells, self._offsets, sources, self._sizes, on)
+        return sequence.woven().wait(stream)
 
     def measure_weights(
         self, figures: Figures, metric: str, loaded_in: float | None = None
@@ -84,10 +84,10 @@ class ModelLoader:
         weights into its blocks and reports the sum."""
         if loaded_in is not None:
             self.check_disjoint()
-        program = self.load_with_weights if loaded_in is None else self._copying(allocates=False)
+        sequence = self.load_with_weights if loaded_in is None else self._copying(allocates=False)
         self._staging.renew()
         cpu_exponent = copy_exponent(self.blocks.allocator.traits)
-        figures.time(metric, cpu_exponent, lambda: (loaded_in or 0) + program.run())
+        figures.time(metric, cpu_exponent, lambda: (loaded_in or 0) + sequence.run())
 
     def check_disjoint(self) -> None:
         check_disjoint(self.blocks)

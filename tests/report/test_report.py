@@ -92,7 +92,7 @@ def test_lanes_of_one_gpu_give_no_answer_about_a_link(tmp_path, lanes, answers):
 def test_a_pass_names_the_suites_that_it_covers(tmp_path):
     for driver in ("580.1", "590.1"):
         store(tmp_path, make_run(noise=0, driver=driver, group="one"))
-    text = drivers.verdict(gather(History(tmp_path)).trial).text
+    text = drivers.verdict(gather(History(tmp_path)).change).text
     assert "PASS. On alpha: Headline times of hot_load: at most 0.0% slower where" in text
 
 
@@ -154,9 +154,9 @@ def test_a_sound_run_goes_before_a_later_quick_one_unless_that_is_named(tmp_path
     for run in (sound, quick):
         store(tmp_path, run)
     usual, named = (gather(History(tmp_path), name) for name in (None, quick.facts.id))
-    assert usual.findings["hot_load"].run.facts == sound.facts
+    assert usual.results["hot_load"].run.facts == sound.facts
     assert f"--run {quick.facts.id[:8]}" in usual.notices[0]
-    assert (named.findings["hot_load"].run.facts, named.notices) == (quick.facts, [])
+    assert (named.results["hot_load"].run.facts, named.notices) == (quick.facts, [])
 
 
 def test_history_and_the_verdict_come_from_summaries(tmp_path, monkeypatch):
@@ -172,7 +172,7 @@ def test_history_and_the_verdict_come_from_summaries(tmp_path, monkeypatch):
     contents = gather(history := History(tmp_path))
     assert loaded == history.entries[-1:]
 
-    verdict = drivers.verdict(contents.trial)
+    verdict = drivers.verdict(contents.change)
     assert verdict.text.startswith("Driver 580.1 → 590.1: FAIL. On alpha: hot_load pool warm_load")
     timeline = contents.timelines["alpha"]
     assert [facts.driver for facts in timeline.driver_changes()] == ["590.1"]

@@ -14,6 +14,7 @@ from allocbench.errors import Refusal
 from allocbench.store.saving import write_whole
 
 _FOLDER = Path(__file__).parent
+MODULES = {path.stem for path in _FOLDER.glob("*.cu")}
 _OLDEST_FOR_CUDA_13 = 75
 
 
@@ -27,8 +28,8 @@ def architecture(device: cuda.Device) -> str:
 
 
 def compile_cubin(module: str, architecture: str) -> bytes:
-    """Machine code, since compiling PTX would need more of a `--driver` folder than libcuda. It is
-    kept in the user's cache folder, if that can be written."""
+    """Compiles to machine code, since PTX would need more of a `--driver` folder than libcuda. The
+    result is kept in the user's cache folder, if that can be written."""
     nvrtc = require("cuda.bindings.nvrtc")
     try:
         compiler = nvrtc.nvrtcVersion()[1:]

@@ -22,54 +22,53 @@ _WARP = 32
 
 
 class Strategy(ABC):
-    """`fill` and `grow` return the seconds that they took."""
+    """A way to keep growing arrays. `start`, `fill` and `grow` return the seconds that they took."""
 
-    grow_k = SYSTEM
+    grow_exponent = SYSTEM
     remark = ""
     allocator: Allocator
 
-    def __init__(self, bench: Bench, schedule: GrowthSteps) -> None:
-        self.bench, self.schedule, self.stream = bench, schedule, bench.lane.stream
-        self.addresses = np.zeros_like(schedule.final)
-        self._firsts = new_seed() + starts(schedule.final) // WORD
+    def __init__(self, bench: Bench, growth: GrowthSteps) -> None:
+        self.bench, self.growth, self.stream = bench, growth, bench.lane.stream
+        self.addresses = np.zeros_like(growth.final)
+        self._firsts = new_seed() + starts(growth.final) // WORD
         self._seconds, self.allocator_calls = 0.0, 0
         self._owned: list[Blocks] = []
-        self._source = bench.buffer("zero-copy", int(schedule.final.sum()), name="source")
-        self._table = bench.buffer("zero-copy", schedule.table_bytes, name="table")
+        self._source = bench.buffer("zero-copy", int(growth.final.sum()), name="source")
+        self._table = bench.buffer("zero-copy", growth.table_bytes, name="table")
         bench.load_kernels("moves")
-        self._program().launch("move_each", self.stream, 1, self._table, 0).wait(self.stream).run()
+        self._sequence().launch("move_each", self.stream, 1, self._table, 0).wait(self.stream).run()
         self.meter = bench.meter()
 
     def start(self) -> float:
-        """Returns the seconds that it took."""
         self.allocator = self.bench.start()
         return self.bench.startup_seconds
 
     def fill(self) -> float:
-        return self._step(self.schedule.steps[0])
+        return self._step(self.growth.steps[0])
 
     def grow(self) -> float:
         self.allocator_calls = 0
-        return sum(self._step(step) for step in self.schedule.steps[1:])
+        return sum(self._step(step) for step in self.growth.steps[1:])
 
     def contents(self) -> Spans:
         """Where every byte is after the last step, and what it should be."""
         if self._owned:
             check_disjoint(*self._owned)
-        final = self.schedule.final
+        final = self.growth.final
         owners, offsets, sizes, addresses = self._pieces(np.arange(len(final)), 0 * final, final)
         firsts = self._firsts[owners] + offsets // WORD
         return Spans.at(self.bench.lane, Memory.DEVICE, addresses, sizes, firsts)
 
     def release(self) -> None:
-        """In order of address, which keeps a pool's free list short."""
+        """Frees the blocks in order of address, which keeps a pool's free list short."""
         for blocks in self._owned:
             live = np.flatnonzero(blocks.pointers)
             self._free(blocks, live[np.argsort(blocks.pointers[live])])
 
     @abstractmethod
     def _make_room(self, step: int) -> None:
-        """For the sizes after this step, keeping what the arrays hold."""
+        """Makes room for the sizes after this step, keeping what the arrays hold."""
 
     def _pieces(self, arrays: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         """Where those bytes of those arrays lie: each piece's array, offset, size and address."""
@@ -80,7 +79,7 @@ class Strategy(ABC):
         return self._source + starts(sizes)
 
     def _step(self, step: int) -> float:
-        arrays, before, after = self.schedule.growing(step)
+        arrays, before, after = self.growth.growing(step)
         added, firsts = after - before, self._firsts[arrays] + before // WORD
         Spans.at(self.bench.lane, Memory.MAPPED, self._source + starts(added), added, firsts).fill()
         self._seconds = 0.0
@@ -90,12 +89,12 @@ class Strategy(ABC):
         self._weigh()
         return self._seconds
 
-    def _program(self) -> OpSequence:
+    def _sequence(self) -> OpSequence:
         return OpSequence(self.bench.lane)
 
-    def _run(self, program: OpSequence) -> None:
-        self._seconds += program.wait(self.stream).run()
-        self.allocator_calls += program.allocator_calls
+    def _run(self, sequence: OpSequence) -> None:
+        self._seconds += sequence.wait(self.stream).run()
+        self.allocator_calls += sequence.allocator_calls
 
     def _weigh(self) -> None:
         if self.meter.on_host:
@@ -107,29 +106,29 @@ class Strategy(ABC):
         return self._owned[-1]
 
     def _allocate(self, blocks: Blocks, which: Ints | None = None) -> Ints:
-        self._run(self._program().allocate(blocks, self.stream, which))
+        self._run(self._sequence().allocate(blocks, self.stream, which))
         self._weigh()
         return (blocks.pointers if which is None else blocks.pointers[which]).astype(np.int64)
 
     def _free(self, blocks: Blocks, which: Ints | None = None) -> None:
-        self._run(self._program().free(blocks, self.stream, which))
+        self._run(self._sequence().free(blocks, self.stream, which))
 
     def _take(self, nbytes: int) -> int:
         return int(self._allocate(self._blocks(nbytes))[0])
 
     def _write_table(self, values: Ints) -> Ints:
         """Puts words where a kernel can read and change them, and returns them there."""
-        room = (ctypes.c_int64 * (self.schedule.table_bytes // WORD)).from_address(self._table)
+        room = (ctypes.c_int64 * (self.growth.table_bytes // WORD)).from_address(self._table)
         table: Ints = np.ctypeslib.as_array(room)[: values.size]
         table[:] = values.ravel()
         return table
 
     def _move(self, targets: Ints, sources: Ints, sizes: Ints) -> None:
-        """One batched copy."""
+        """Moves the pieces with one batched copy."""
         owners, offsets, pieces = cut(sizes, _MOVE_BYTES)
         if rows := len(pieces):
             self._write_table(
                 np.stack([targets[owners] + offsets, sources[owners] + offsets, pieces], 1)
             )
             threads = max(rows * _WARP, THREADS_PER_BLOCK)
-            self._run(self._program().launch("move_each", self.stream, threads, self._table, rows))
+            self._run(self._sequence().launch("move_each", self.stream, threads, self._table, rows))

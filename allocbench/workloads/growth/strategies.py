@@ -23,18 +23,18 @@ from allocbench.workloads.growth.steps import CHUNK_BYTES, GrowthSteps, Ints, st
 class OverAllocate(Strategy):
     """One block in which every array has room for the most that it could reach."""
 
-    grow_k = GPU_BOUND
+    grow_exponent = GPU_BOUND
 
     def _make_room(self, step: int) -> None:
         if not self._owned:
-            limits = self.schedule.limits
+            limits = self.growth.limits
             self.addresses = self._take(int(limits.sum())) + starts(limits)
 
 
 class Managed(OverAllocate):
     """The same in managed memory, where only the pages that are touched take room."""
 
-    grow_k = SYSTEM
+    grow_exponent = SYSTEM
 
 
 class Reallocate(Strategy):
@@ -42,16 +42,16 @@ class Reallocate(Strategy):
 
     def start(self) -> float:
         seconds = super().start()
-        self._versions = self._blocks(self.schedule.versions)
+        self._versions = self._blocks(self.growth.versions)
         self._current, self._used = np.zeros_like(self.addresses), 0
         return seconds
 
     def _make_room(self, step: int) -> None:
-        arrays, before, _ = self.schedule.growing(step)
+        arrays, before, _ = self.growth.growing(step)
         fresh = self._used + np.arange(len(arrays))
         addresses = self._allocate(self._versions, fresh)
         if self._used:
-            copies = self._program()
+            copies = self._sequence()
             for copy in np.stack([addresses, self.addresses[arrays], before], 1).tolist():
                 copies.enqueue("cuMemcpyAsync", self.stream, *copy)
             self._run(copies)
@@ -64,7 +64,7 @@ class Repack(Strategy):
     """All arrays packed in one block. Each step moves them to a new one with one batched copy."""
 
     def _make_room(self, step: int) -> None:
-        before, after = self.schedule.sizes[step - 1 : step + 1]
+        before, after = self.growth.sizes[step - 1 : step + 1]
         addresses = self._take(int(after.sum())) + starts(after)
         if len(self._owned) > 1:
             self._move(addresses, self.addresses, before)
@@ -76,12 +76,12 @@ class ChunkTable(Strategy):
     """Each array is a list of fixed-size chunks, so nothing moves. A step takes one block for all
     its new chunks."""
 
-    def __init__(self, bench: Bench, schedule: GrowthSteps) -> None:
-        self._chunk = np.full_like(schedule.final, CHUNK_BYTES)
+    def __init__(self, bench: Bench, growth: GrowthSteps) -> None:
+        self._chunk = np.full_like(growth.final, CHUNK_BYTES)
         self._chunk[0] = PAGE_BYTES
-        counts = -(-schedule.final // self._chunk)
+        counts = -(-growth.final // self._chunk)
         self._first_chunk, self._chunks = starts(counts), np.zeros(counts.sum(), np.int64)
-        super().__init__(bench, schedule)
+        super().__init__(bench, growth)
 
     def _numbers(self, arrays: Ints, first: Ints, end: Ints) -> tuple[Ints, Ints, Ints]:
         """For each chunk from `first` up to the one that holds the byte before `end`: the position
@@ -91,7 +91,7 @@ class ChunkTable(Strategy):
         return owners, numbers, self._first_chunk[arrays[owners]] + numbers
 
     def _make_room(self, step: int) -> None:
-        arrays, before, after = self.schedule.growing(step)
+        arrays, before, after = self.growth.growing(step)
         owners, _, rows = self._numbers(arrays, -(-before // self._chunk[arrays]), after)
         if len(rows):
             sizes = self._chunk[arrays[owners]]
@@ -110,22 +110,22 @@ class Vmm(Strategy):
     can be mapped, so it moves to the end of a second range, which they all share."""
 
     def start(self) -> float:
-        device, limits = self.bench.lane.device, self.schedule.limits
+        device, limits = self.bench.lane.device, self.growth.limits
         chunk = self.bench.spec.settings.get("chunk", PAGE_BYTES)
         self._ranges, self._end = list[Reservation](), 0
         self.bench.call_path = "python"
         with self._timed():
-            for nbytes in (limits[0], len(self.schedule.steps) * limits[1:].sum()):
+            for nbytes in (limits[0], len(self.growth.steps) * limits[1:].sum()):
                 self._ranges.append(Reservation(device, int(nbytes), chunk))
                 self.bench.defer(self._close, self._ranges[-1])
         return self._seconds
 
     def _make_room(self, step: int) -> None:
         large, shared = self._ranges
-        arrays, before, after = self.schedule.growing_small(step)
+        arrays, before, after = self.growth.growing_small(step)
         addresses, end = shared.base + self._end + starts(after), self._end + int(after.sum())
         with self._timed():
-            large.back(0, int(self.schedule.sizes[step, 0]))
+            large.back(0, int(self.growth.sizes[step, 0]))
             shared.back(self._end, end)
         self._move(addresses, self.addresses[arrays], before)
         self.addresses[0], self.addresses[arrays], self._end = large.base, addresses, end
@@ -161,8 +161,8 @@ class Heap(Strategy):
 
     @property
     def _heap_bytes(self) -> int:
-        """It can't be enlarged once used, so this allows for headers and for holes never reused."""
-        plan = self.schedule
+        """The heap's size. It can't grow once used, so this allows for headers and for holes."""
+        plan = self.growth
         needed = sum(int((plan.growing_small(step)[2] + 128).sum()) for step in plan.steps)
         return round_up(4 * needed + 64 * MiB, PAGE_BYTES)
 
@@ -175,12 +175,12 @@ class Heap(Strategy):
 
     def _each(self, kernel: str, values: Ints) -> Ints:
         cells, count = self._write_table(values), len(values)
-        self._run(self._program().launch(kernel, self.stream, count, self._table, count))
+        self._run(self._sequence().launch(kernel, self.stream, count, self._table, count))
         return cells.copy()
 
     def _make_room(self, step: int) -> None:
-        self._grow_large(*self.schedule.sizes[step - 1 : step + 1, 0].tolist())
-        arrays, before, after = self.schedule.growing_small(step)
+        self._grow_large(*self.growth.sizes[step - 1 : step + 1, 0].tolist())
+        arrays, before, after = self.growth.growing_small(step)
         addresses, old = self._each("malloc_each", after), self.addresses[arrays]
         if not addresses.all():
             self._each("free_each", addresses)
@@ -199,7 +199,7 @@ class Heap(Strategy):
             outgrown, self._large = self._large, self._blocks(after)
             address = int(self._allocate(self._large)[0])
             if outgrown:
-                self._run(self._program().copy(address, outgrown[0], before, self.stream))
+                self._run(self._sequence().copy(address, outgrown[0], before, self.stream))
                 self._free(outgrown)
             self.addresses[0] = address
 
@@ -212,10 +212,10 @@ class StagedHeap(Heap):
     def _deliver(self, owners: Ints, sizes: Ints) -> Ints:
         sources, small = super()._deliver(owners, sizes), owners > 0
         if not self._staging:
-            self._staging = self._take(int(np.diff(self.schedule.sizes[:, 1:].sum(axis=1)).max()))
+            self._staging = self._take(int(np.diff(self.growth.sizes[:, 1:].sum(axis=1)).max()))
         if small.any():
             first, nbytes = int(sources[small][0]), int(sizes[small].sum())
-            self._run(self._program().copy(self._staging, first, nbytes, self.stream))
+            self._run(self._sequence().copy(self._staging, first, nbytes, self.stream))
             sources[small] += self._staging - first
         return sources
 
