@@ -1,4 +1,5 @@
 # make run [ARGS="--profile standard"]    measure
+# make check                              lint, and run the fast tests
 # make test                               lint, and run every test that this host can
 #
 # Each sets up .venv first. The CUDA extra is chosen from the driver once, and kept in .venv/extra.
@@ -7,11 +8,14 @@ PYTHON ?= python3
 BUILD_INPUTS := pyproject.toml setup.py \
 	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: run test lint clean
+.PHONY: run check test lint clean
 .DELETE_ON_ERROR:
 
 run: .venv/installed
 	.venv/bin/allocbench run $(ARGS)
+
+check: lint
+	.venv/bin/pytest -q -m "not gpu and not slow" -n auto --maxprocesses 4
 
 test:
 	$(MAKE) --no-print-directory -j2 lint .venv-other/installed

@@ -1,13 +1,11 @@
 """Backends by name."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from typing import Any, Self
 
 from allocators.base import Allocator, Memory, Traits
 from allocators.cuda import Device
@@ -73,7 +71,7 @@ class Spec:
     settings: Mapping[str, Any]
 
     @classmethod
-    def parse(cls, text: str) -> Spec:
+    def parse(cls, text: str) -> Self:
         """Raises SpecError for a bad spec, and Unsupported if a package's backend won't load."""
         name = name_of(text)
         if name not in _backends():

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocators.errors import SpecError
+from allocators.settings import Parser, one_of, positive_size, whole
 from allocbench.errors import Exit, Refusal
 from allocbench.results import export, labels
 from allocbench.store import opening
@@ -83,6 +84,13 @@ def _each(given: StrPath | Sequence[StrPath]) -> list[str]:
     return [
         os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)
     ]
+
+
+def _parsed(option: str, value: object, parse: Parser) -> Any:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise Refusal(f"--{option}: {error}") from None
 
 
 def _rule(**shares: float | None) -> tuple[Rule, list[str]]:
@@ -208,23 +216,28 @@ def recommend(
 ) -> Recommendation:
     """Searches allocators for a trace or for models, as `allocbench recommend` does."""
     from allocbench.advice import recommending
+    from allocbench.advice.choosing import Goal
+    from allocbench.advice.question import Question
+    from allocbench.advice.workload import Workload
+    from allocbench.frameworks.table import named
+    from allocbench.traces.reshaping import scale_factor
 
     with _refusing():
-        return recommending.recommend(
-            _each(files),
-            goal=goal,
-            framework=framework,
-            memory_limit=memory_limit,
-            rate=rate,
-            kernel_us=kernel_us,
-            scale=scale,
-            rounds=rounds,
-            devices=devices,
-            driver=None if driver is None else os.fspath(driver),
-            timeout=timeout,
-            allow_busy=allow_busy,
-            results=Path(results),
+        limit = (
+            None if memory_limit is None else _parsed("memory-limit", memory_limit, positive_size)
         )
+        rounds = _parsed("rounds", rounds, whole(2, 1000))
+        question = Question(
+            goal=Goal(_parsed("goal", goal, one_of(*(each.value for each in Goal)))),
+            framework=None if framework is None else named(framework),
+            memory_limit_bytes=limit,
+            rate=_parsed("rate", rate, whole(0, 100_000)),
+            kernel_us=_parsed("kernel-us", kernel_us, whole(1, 10**6)),
+            scale=_parsed("scale", scale, scale_factor),
+            workload=Workload.read(_each(files)),
+        )
+        where = (devices, _each(driver or ()), timeout, allow_busy, Path(results))
+        return recommending.recommend(question, rounds, *where)
 
 
 def read_trace(path: StrPath) -> InspectedTrace:

@@ -1,7 +1,5 @@
 """Keeps every released import path and name working, through one table of old and new ones."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import inspect
@@ -160,12 +158,13 @@ ARGUMENTS = {
     "measure.timing:Figures.batch": {"k": "cpu_exponent"},
     "measure.timing:Figures.sliced_batch": {"k": "cpu_exponent"},
     "measure.timing:Figures.time": {"k": "cpu_exponent"},
+    "measure.sequence:run_together": {"programs": "sequences"},
     "runner.request:Request.__init__": {"workload": "workload_path"},
     "store.run:Row.__init__": {"workload": "workload_hash"},
     "store.run:Value._replace": {"k": "cpu_exponent"},
     "store.run:Value.__new__": {"k": "cpu_exponent"},
 }
-"""For each method, its old and new keywords. A constructor's are also its class's attributes."""
+"""For each function, its old and new keywords. A constructor's are also its class's attributes."""
 
 _PREFIX = "allocbench."
 _RENAMING = {key.partition(":")[0] for key in (*NAMES, *ARGUMENTS)}
@@ -214,8 +213,8 @@ def _add_old_names(module: ModuleType) -> None:
     for key, renamed in ARGUMENTS.items():
         path, _, member = key.partition(":")
         if _PREFIX + path == module.__name__:
-            name, method = member.split(".")
-            kind = getattr(module, name)
+            name, _, method = member.rpartition(".")
+            kind = getattr(module, name) if name else module
             setattr(kind, method, _accepting(getattr(kind, method), renamed))
             for old, new in renamed.items() if method.startswith("__") else ():
                 setattr(kind, old, _alias(new))

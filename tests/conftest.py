@@ -18,6 +18,13 @@ HAS_DRIVER = has_driver()
 BOTH_DRIVERS = ["stand-in", pytest.param("real", marks=pytest.mark.gpu)]
 
 
+def pytest_collection_modifyitems(items):
+    """Leaves the tests that start processes out of `make check`."""
+    for item in items:
+        if {"cli", "remote", "on_standin"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_DRIVER:
         pytest.skip("no NVIDIA driver is installed")

@@ -14,7 +14,7 @@ _FORKS.set_forkserver_preload(
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles our source afresh
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin
-_AT_START = dict(os.environ)
+_AT_START, _CORES = dict(os.environ), os.sched_getaffinity(0)
 _READ_LATER = ("ALLOCBENCH_", "PYTEST_", "STANDIN_")
 
 
@@ -23,7 +23,7 @@ def can_run(environment, nvml):
     changed = {name for name, _ in environment.items() ^ _AT_START.items()}
     if environment.get("LD_LIBRARY_PATH") == str(nvml):
         changed.discard("LD_LIBRARY_PATH")
-    return all(name.startswith(_READ_LATER) for name in changed)
+    return os.sched_getaffinity(0) == _CORES and all(n.startswith(_READ_LATER) for n in changed)
 
 
 def _command(arguments, folder, environment, nvml, outputs):

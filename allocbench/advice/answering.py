@@ -1,7 +1,5 @@
 """From measured allocators to the choice, its gain, and what was ruled out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from statistics import geometric_mean
 

@@ -1,7 +1,5 @@
 """Which allocator serves a goal best, and whether it really beats the default."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum

@@ -1,10 +1,8 @@
 """The answer of `recommend`, as data, as JSON and as a document."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 from allocators.sizes import MiB, format_size
 from allocbench.advice.choosing import Candidate
@@ -40,7 +38,7 @@ class Ratio:
     """The 95% interval, which one process can't give."""
 
     @classmethod
-    def of(cls, above: list[float], below: list[float]) -> Ratio:
+    def of(cls, above: list[float], below: list[float]) -> Self:
         value, low, high = map(float, ratio_interval(above, below))
         return cls(value, low, high) if math.isfinite(high) else cls(value, None, None)
 
@@ -55,7 +53,7 @@ class Gain:
     memory: Ratio
 
     @classmethod
-    def of(cls, challenger: Candidate, default: Candidate) -> Gain:
+    def of(cls, challenger: Candidate, default: Candidate) -> Self:
         time = Ratio.of(default.times, challenger.times)
         return cls(challenger.allocator, time, Ratio.of(default.peaks, challenger.peaks))
 

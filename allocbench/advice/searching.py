@@ -1,7 +1,5 @@
 """Measures the candidates for a question: all once, the best again, and the winner afresh."""
 
-from __future__ import annotations
-
 import tempfile
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence

@@ -1,7 +1,5 @@
 """A recommendation from stored runs, for a machine with no GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,10 +1,9 @@
 """The files that `recommend` is asked about: one recorded trace, or any number of models."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from allocbench.errors import Refusal
 from allocbench.traces import Trace, read
@@ -20,7 +19,7 @@ class Workload:
     """It records a program's calls. Otherwise it is models, which take turns."""
 
     @classmethod
-    def read(cls, files: Sequence[Path | str] = ()) -> Workload:
+    def read(cls, files: Sequence[Path | str] = ()) -> Self:
         traces = tuple(map(read, files)) or (default_model(),)
         is_trace = any(trace.events["frees"].any() for trace in traces)
         if is_trace and len(traces) > 1:
@@ -35,7 +34,7 @@ class Workload:
     def device_count(self) -> int:
         return len(self.traces[0].peaks) if len(self.traces) == 1 else 1
 
-    def within(self, gpus: int) -> Workload:
+    def within(self, gpus: int) -> Self:
         """Keeps only the busiest device if there are too few GPUs. Devices that shared a GPU would
         share its limit and its pool."""
         if self.device_count <= gpus:

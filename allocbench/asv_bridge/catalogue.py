@@ -3,8 +3,6 @@
 The catalogue must not depend on the host, because each host overwrites the list that all share.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache

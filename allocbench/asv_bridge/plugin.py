@@ -1,7 +1,5 @@
 """Shows asv the stored runs as if each were a commit. `asv.conf.json` loads this module."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from contextlib import suppress

@@ -4,8 +4,6 @@ asv's files are made afresh from the summaries, in a scratch folder. So the site
 `run` left, and `asv publish`, which empties its output folder, never sees the user's.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import subprocess

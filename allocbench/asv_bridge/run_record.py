@@ -1,7 +1,5 @@
 """Writes a run's figures in the format of asv's results."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping

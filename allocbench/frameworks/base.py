@@ -1,7 +1,5 @@
 """What a framework declares: its default, its candidates, and a recipe for each allocator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 

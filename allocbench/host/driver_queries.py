@@ -1,7 +1,5 @@
 """Questions to the driver. Each is asked in a worker, since asking initialises CUDA."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import re

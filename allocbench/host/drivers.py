@@ -1,7 +1,5 @@
 """A CUDA driver, which is only ever loaded and asked in other processes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing

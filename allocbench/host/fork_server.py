@@ -4,8 +4,6 @@ It runs each task that it is sent in a child, passes on what the task yields, an
 its deadline. Parent and child both die with the process that started them.
 """
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import importlib

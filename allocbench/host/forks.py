@@ -1,7 +1,5 @@
 """Runs each task in a fresh process, from a fork server that suits its driver and libraries."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

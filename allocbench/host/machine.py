@@ -1,14 +1,12 @@
 """The machine that is measured: the chosen drivers and GPUs."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib import metadata
 from itertools import permutations
-from typing import Any
+from typing import Any, Self
 
 from allocbench.errors import Refusal
 from allocbench.host import driver_queries, exclusive, probes, system
@@ -27,7 +25,7 @@ class Host:
         self.drivers, self._patience = drivers, patience
         visible = drivers[0].library.gpus if drivers[0].library else []
         for index in devices or ():
-            if index >= len(visible):
+            if index not in range(len(visible)):
                 nearest = f"did you mean {len(visible) - 1}?" if visible else "this host has no GPU"
                 raise Refusal(f"unknown device {index}; {nearest}")
         self.devices = tuple(devices or range(len(visible)))
@@ -39,7 +37,7 @@ class Host:
     @contextmanager
     def open(
         cls, drivers: Sequence[str], devices: Sequence[int] | None, patience: float | None = None
-    ) -> Iterator[Host]:
+    ) -> Iterator[Self]:
         """Finds out what is there, without making a context on any GPU."""
         if platform.system() != "Linux":
             raise Refusal("measuring needs Linux")

@@ -3,8 +3,6 @@
 A probe's name is a statement, and "yes" is always the better answer.
 """
 
-from __future__ import annotations
-
 import ctypes
 import signal
 from collections.abc import Callable, Iterator

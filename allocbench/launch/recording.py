@@ -1,7 +1,5 @@
 """Runs a program with the recorder inside it, and writes the trace however the program ends."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import signal

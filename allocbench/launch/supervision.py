@@ -3,8 +3,6 @@
 The caller has those signals blocked. `recorder_exits` is the other side, inside each process.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

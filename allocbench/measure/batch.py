@@ -1,7 +1,5 @@
 """Writes a long sequence a kind of operation at a time, with no Python work for each operation."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 

@@ -1,7 +1,5 @@
 """Writes down allocations, copies and launches for the native loop to play."""
 
-from __future__ import annotations
-
 import struct
 import threading
 from array import array
@@ -10,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -42,9 +41,7 @@ class OpSequence:
         self._timer: tuple[int, int] | None = None
         self._enter(lane)
 
-    def allocate(
-        self, blocks: Blocks, stream: Stream, which: ArrayLike | None = None
-    ) -> OpSequence:
+    def allocate(self, blocks: Blocks, stream: Stream, which: ArrayLike | None = None) -> Self:
         """Allocates the blocks with those indices, or all."""
         self._enter(stream.lane)
         return self.calls(blocks, which, False, stream.handle)
@@ -55,7 +52,7 @@ class OpSequence:
         stream: Stream,
         which: ArrayLike | None = None,
         allocated_on: Stream | None = None,
-    ) -> OpSequence:
+    ) -> Self:
         """Frees blocks that were last used on `stream`, after the wait that their backend needs."""
         order = blocks.allocator.traits.free_order
         if not order.stream_ordered and stream in self._busy:
@@ -68,7 +65,7 @@ class OpSequence:
 
     def calls(
         self, blocks: Blocks, which: ArrayLike | None, frees: ArrayLike, streams: ArrayLike
-    ) -> OpSequence:
+    ) -> Self:
         """Adds allocations and frees in any mix, on the current lane's streams, with no waits."""
         self._blocks[id(blocks)] = blocks
         if isinstance(which, int) and isinstance(streams, int):
@@ -85,14 +82,14 @@ class OpSequence:
         ops["stream"] = streams
         return self._add(ops.tobytes())
 
-    def copy(self, target: Operand, source: Operand, nbytes: int, stream: Stream) -> OpSequence:
+    def copy(self, target: Operand, source: Operand, nbytes: int, stream: Stream) -> Self:
         return self.enqueue("cuMemcpyAsync", stream, target, source, nbytes)
 
-    def copy_on_host(self, target: Operand, source: Operand, nbytes: int) -> OpSequence:
+    def copy_on_host(self, target: Operand, source: Operand, nbytes: int) -> Self:
         """Copies with `memcpy`, at once and in no stream's order."""
         return self._call(Kind.CALL, "memcpy", loop.HOST_COPY, (target, source, nbytes))
 
-    def launch(self, kernel: str, stream: Stream, items: int, *arguments: Operand) -> OpSequence:
+    def launch(self, kernel: str, stream: Stream, items: int, *arguments: Operand) -> Self:
         """Launches a kernel on enough threads for that many items."""
         grid = min(max(1, -(-items // THREADS_PER_BLOCK)), MOST_BLOCKS)
         head = (stream.lane.kernels[kernel], grid, min(max(1, items), THREADS_PER_BLOCK))
@@ -101,29 +98,29 @@ class OpSequence:
         launch = cuda.address("cuLaunchKernel")
         return self._call(Kind.LAUNCH, "cuLaunchKernel", launch, head + arguments, stream.handle)
 
-    def enqueue(self, function: str, stream: Stream, *arguments: Operand) -> OpSequence:
+    def enqueue(self, function: str, stream: Stream, *arguments: Operand) -> Self:
         """Calls a driver function whose last argument is the stream."""
         self._busy.add(stream)
         return self.call(function, stream.lane, *arguments, stream.handle)
 
-    def call(self, function: str, lane: Lane, *arguments: Operand) -> OpSequence:
+    def call(self, function: str, lane: Lane, *arguments: Operand) -> Self:
         """Calls a driver function of up to six integer arguments, as `cuda.ABI` declares it."""
         self._enter(lane)
         return self._call(Kind.CALL, function, cuda.address(function), arguments)
 
-    def record(self, event: int, stream: Stream) -> OpSequence:
+    def record(self, event: int, stream: Stream) -> Self:
         return self.call("cuEventRecord", stream.lane, event, stream.handle)
 
-    def wait_for(self, stream: Stream, event: int) -> OpSequence:
+    def wait_for(self, stream: Stream, event: int) -> Self:
         self._busy.add(stream)
         return self.call("cuStreamWaitEvent", stream.lane, stream.handle, event, 0)
 
-    def after(self, stream: Stream, earlier: Stream) -> OpSequence:
+    def after(self, stream: Stream, earlier: Stream) -> Self:
         """Orders later work on `stream` after the work so far on `earlier`."""
         event = earlier.lane.event()
         return self.record(event, earlier).wait_for(stream, event)
 
-    def wait(self, *streams: Stream) -> OpSequence:
+    def wait(self, *streams: Stream) -> Self:
         """Blocks the thread until the streams have drained."""
         for stream in streams:
             self._busy.discard(stream)
@@ -132,7 +129,7 @@ class OpSequence:
         return self
 
     @contextmanager
-    def timed_on(self, stream: Stream) -> Iterator[OpSequence]:
+    def timed_on(self, stream: Stream) -> Iterator[Self]:
         """Makes `run` return the time between two events around what is written inside."""
         self._timer = start, end = stream.lane.event(timing=True), stream.lane.event(timing=True)
         yield self.record(start, stream)
@@ -204,7 +201,7 @@ class OpSequence:
 
     def _call(
         self, kind: Kind, name: str, function: int, operands: Sequence[Operand], stream: int = 0
-    ) -> OpSequence:
+    ) -> Self:
         if len(operands) > (6 if kind is Kind.CALL else 16):
             raise ValueError(f"too many arguments for {name}")
         table = array("Q")
@@ -217,7 +214,7 @@ class OpSequence:
         self._names[function] = name
         return self._add(_pack_op(kind, function, table.buffer_info()[0], len(operands), stream))
 
-    def _add(self, ops: bytes) -> OpSequence:
+    def _add(self, ops: bytes) -> Self:
         self.__dict__.pop("ops", None)
         self._parts.append(ops)
         return self
@@ -239,10 +236,8 @@ def run_together(
         sequence = sequences[index]
         try:
             sequence.lane.bind()
-            with sequence.explaining():
-                loop.play(
-                    sequence.ops[: 1 if sequence.lane.gpu else 0]
-                )  # a thread's first CUDA call
+            with sequence.explaining():  # a thread's first CUDA call is slow
+                loop.play(sequence.ops[: 1 if sequence.lane.gpu else 0])
         finally:
             ready.wait()
         return sequence.play(instant[0], stamps[index] if stamps else None)

@@ -1,7 +1,5 @@
 """What a suite declares, and how suites are found."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import pkgutil
@@ -11,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from functools import cache
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from allocators import Memory
 from allocators.settings import Parser
@@ -72,7 +70,7 @@ class Footprint(NamedTuple):
     host: int = 0
 
     @classmethod
-    def of(cls, nbytes: int, memory: Memory, device: int = 0, host: int = 0) -> Footprint:
+    def of(cls, nbytes: int, memory: Memory, device: int = 0, host: int = 0) -> Self:
         """Adds `nbytes` of the allocator's kind of memory to what the suite itself takes."""
         return cls(device, host + nbytes) if memory.on_host else cls(device + nbytes, host)
 

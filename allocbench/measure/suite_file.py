@@ -1,7 +1,5 @@
 """A user's own suite, named as `-s path/to/suite.py[:key=value,...]`."""
 
-from __future__ import annotations
-
 import re
 import sys
 import traceback
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Self
 
 from allocators.settings import name_of
 from allocbench.errors import EXPECTED, Refusal
@@ -33,7 +32,7 @@ class SuiteFile:
     source: bytes
 
     @classmethod
-    def read(cls, path: Path) -> SuiteFile:
+    def read(cls, path: Path) -> Self:
         if path.stem in suites():
             raise Refusal(f"{path} has the name of a built-in suite; rename the file")
         if not re.fullmatch(r"\w[\w-]*", path.stem):

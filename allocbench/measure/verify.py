@@ -1,13 +1,11 @@
 """Checks that blocks don't overlap, and that memory holds the bytes that it should."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -73,7 +71,7 @@ class Spans:
     @classmethod
     def at(
         cls, lane: Lane, memory: Memory, pointers: ArrayLike, sizes: ArrayLike, firsts: ArrayLike
-    ) -> Spans:
+    ) -> Self:
         columns = [np.atleast_1d(np.asarray(part, np.uint64)) for part in (pointers, sizes, firsts)]
         table = np.stack(np.broadcast_arrays(*columns), axis=1)
         # One block of threads takes one row, so long rows would leave most of the GPU idle.
@@ -82,7 +80,7 @@ class Spans:
         return cls(lane, memory, np.stack(pieces_table, axis=1))
 
     @classmethod
-    def of(cls, lane: Lane, blocks: Blocks) -> Spans:
+    def of(cls, lane: Lane, blocks: Blocks) -> Self:
         """Gives each live block a stretch of a new pattern."""
         check_disjoint(blocks)
         live = blocks.pointers != 0
@@ -90,7 +88,7 @@ class Spans:
         firsts = new_seed() + np.cumsum(words) - words
         return cls.at(lane, blocks.memory, blocks.pointers[live], blocks.sizes[live], firsts)
 
-    def fill(self) -> Spans:
+    def fill(self) -> Self:
         if self.by_kernel:
             self._launch("fill_spans")
         else:

@@ -1,7 +1,5 @@
 """What a worker process does: one suite with one allocator."""
 
-from __future__ import annotations
-
 import gc
 import json
 import math
@@ -52,9 +50,7 @@ class Started:
 def open_bench(setup: Setup, config: WorkerConfig) -> tuple[Bench, Started]:
     if not setup.devices:
         return Bench(setup, [Lane(None)], {}), Started({})
-    Lane(
-        None, config.cpus[setup.devices[0]]
-    ).bind()  # before the driver allocates or starts threads
+    Lane(None, config.cpus[setup.devices[0]]).bind()  # before the driver allocates or makes threads
     lanes = [Lane(cuda.Device(index, setup.devices), config.cpus[index]) for index in setup.devices]
     started = Started({lane.device.index: lane.device.free_bytes() for lane in lanes})
     bench = Bench(setup, lanes, config.cubins)

@@ -1,13 +1,11 @@
 """Which runs a host's nights are compared with. A marker file beside each one says so."""
 
-from __future__ import annotations
-
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 from allocbench.errors import Refusal
 from allocbench.store import format
-from allocbench.store.files import now
 from allocbench.store.history import History, StoredRun
 from allocbench.store.saving import write_whole
 from allocbench.verdict.evidence import RUNS_A_SIDE
@@ -18,7 +16,7 @@ SIZE = RUNS_A_SIDE
 
 def mark(entry: StoredRun, first: StoredRun | None = None) -> None:
     """Starts a new baseline with a run, or adds it to the one that `first` started."""
-    record = {"first": (first or entry).facts.id, "marked": now()}
+    record = {"first": (first or entry).facts.id, "marked": datetime.now(UTC).isoformat()}
     write_whole(entry.path.with_suffix(SUFFIX), format.to_line(record))
 
 

@@ -1,7 +1,5 @@
 """A night on each of several Slurm nodes, summed up from the results folder that they share."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shlex

@@ -1,7 +1,5 @@
 """The unattended job on one host: run, compare with the baseline, and leave word of how it went."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import suppress

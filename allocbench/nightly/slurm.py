@@ -1,7 +1,5 @@
 """One Slurm job on each of several nodes. States come from squeue, as sacct needs a database."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

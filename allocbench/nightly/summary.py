@@ -1,7 +1,5 @@
 """A fleet's night as a document."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

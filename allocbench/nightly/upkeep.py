@@ -1,7 +1,5 @@
 """Moving a host's baseline, and deleting its old runs."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 
 from allocbench.errors import Refusal

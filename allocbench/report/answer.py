@@ -1,7 +1,5 @@
 """The first screen: the fastest allocator for each kind of work, and what it costs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Builds the report: the page, and asv's site beside it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from allocbench.asv_bridge import publishing

@@ -1,7 +1,5 @@
 """Chooses and reads the runs that the page shows."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from allocbench.errors import Refusal
@@ -64,7 +62,7 @@ def gather(history: History, name: str | None = None) -> Contents:
 
 
 def _suite_results(history: History, lead: StoredRun, insist: bool = False) -> list[SuiteResults]:
-    """Picks for each suite the best of the host's recent runs on that GPU model to have started it."""
+    """Picks, for each suite, the best of the host's recent runs of it on that GPU model."""
     alike = [
         entry
         for entry in history.of_host(lead.facts.host)

@@ -1,7 +1,5 @@
 """Charts of moving bytes: by size, against reading in place, and between GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Charts of the curves that a row's first process stores. Any suite that has one gets its chart."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 from matplotlib.axes import Axes

@@ -1,7 +1,5 @@
 """Driver against driver."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from matplotlib.lines import Line2D

@@ -1,7 +1,5 @@
 """`index.html`: the answer, then a section for each question."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """Panels, axes in the project's units, and a figure as SVG that can stand in a page."""
 
-from __future__ import annotations
-
 import io
 import math
 import warnings

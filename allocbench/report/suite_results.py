@@ -1,7 +1,5 @@
 """What one run found in one suite, in the form that the charts need."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The charts that any suite has: its headline times, and time against memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes

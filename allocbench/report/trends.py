@@ -1,13 +1,11 @@
 """History by night, and hosts side by side. Both are drawn from summaries."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby, pairwise
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from matplotlib import dates
 from matplotlib.axes import Axes
@@ -40,7 +38,7 @@ class Track:
     """Each allocator's fastest, by the contender's name."""
 
     @classmethod
-    def of(cls, results: SuiteResults) -> Track:
+    def of(cls, results: SuiteResults) -> Self:
         ranking, info = results.headlines[0], results.info
         ours = [s.row for s in ranking.standings] + results.without_figures(ranking)
         fastest = {row.allocator: row for row in reversed(ours) if row.samples}

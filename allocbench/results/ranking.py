@@ -1,7 +1,5 @@
 """Puts the allocators of each case in order, and says which gaps are real."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """Finds out what can run on this host, by real calls in throw-away processes."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """From a request to run files that fill with samples, one for each driver."""
 
-from __future__ import annotations
-
 import secrets
 import socket
 import time
@@ -119,7 +117,9 @@ def _claim(host: Host, options: RunOptions, stack: ExitStack) -> str | None:
             disturbed = stack.enter_context(host.claim(options.allow_busy))
         except Busy as busy:
             if (left := deadline - time.monotonic()) <= 0:
-                waited = f"gave up after {options.wait_seconds:g} s: " if told else ""
+                waited = (
+                    f"gave up after {options.wait_seconds:g} s: " if options.wait_seconds else ""
+                )
                 raise Busy(f"{waited}{busy}") from None
             if not told:
                 tell(f"Waiting up to {options.wait_seconds:g} s: {busy}")

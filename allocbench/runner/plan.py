@@ -1,7 +1,5 @@
 """Turns a request into rows, and into the jobs that will fill them."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence

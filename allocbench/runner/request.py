@@ -1,12 +1,10 @@
 """What the user asks to have measured, and whether that makes sense."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from allocators import Spec, Unsupported, names
 from allocators.settings import name_of, parse_settings, unknown
@@ -71,11 +69,11 @@ class Request:
         return {name.removesuffix("_path"): v for name, v in asdict(self.anchored()).items()}
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Request:
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         names = {each.name.removesuffix("_path"): each.name for each in fields(cls)}
         return cls(**{name: stored[key] for key, name in names.items() if key in stored})
 
-    def anchored(self) -> Request:
+    def anchored(self) -> Self:
         """With paths that mean the same from any folder."""
         drivers = [d if d == SYSTEM_DRIVER else _absolute(d) for d in self.drivers]
         return replace(

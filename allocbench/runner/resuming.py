@@ -1,7 +1,5 @@
 """Picks up runs that were stopped, if nothing that bears on their figures has changed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any

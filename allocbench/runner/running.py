@@ -1,7 +1,5 @@
 """A whole run: the planned rounds, the suspects again, asv's record and the verdicts."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

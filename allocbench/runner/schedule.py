@@ -1,7 +1,5 @@
 """Takes the samples: in each round, every job on every driver once, in shuffled order."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Callable, Collection, Sequence

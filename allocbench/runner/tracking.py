@@ -3,8 +3,6 @@
 Under `asv run` the first method to need an allocator has it measured, and the others read that.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import tempfile

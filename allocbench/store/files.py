@@ -1,7 +1,5 @@
 """Run files on disk. They only grow, and each line is on disk before the next sample starts."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -10,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from allocbench.errors import Refusal
 from allocbench.store import format
@@ -124,7 +122,7 @@ class RunFile:
         self.run = read_run(path)
 
     @classmethod
-    def create(cls, results: Path, run: Run) -> RunFile:
+    def create(cls, results: Path, run: Run) -> Self:
         started = datetime.fromisoformat(run.facts.started)
         name = f"{started:%Y%m%dT%H%M%S}-{run.facts.id[:8]}{RUN_SUFFIX}"
         path = results / check_host_name(run.facts.host) / name

@@ -1,13 +1,11 @@
 """A run as lines of JSON: its facts, its plan, and then one line for each thing that happened."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Any, get_type_hints
 
 from allocbench.store.run import Facts, Metric, Role, Row, Run, Sample, Status, SuiteInfo, Value
 
@@ -16,8 +14,7 @@ FORMAT = 1
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 """What decoding raises when a line is not what it should be."""
 
-_FACT_TYPES = {"str": str, "int": int, "bool": bool, "str | None": str | None}
-_FACT_FIELDS = {field.name: _FACT_TYPES[str(field.type)] for field in fields(Facts)}
+_FACT_FIELDS = get_type_hints(Facts)
 
 
 class NewerFormat(Exception):

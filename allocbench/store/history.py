@@ -1,12 +1,11 @@
 """All the runs in a results folder, and the names that people give them."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from allocators.settings import unknown
 from allocbench.errors import Refusal
@@ -26,7 +25,7 @@ class StoredRun:
     noted_scope: str | None = None
 
     @classmethod
-    def of(cls, file: str | Path) -> StoredRun:
+    def of(cls, file: str | Path) -> Self:
         return cls(str(file), *read_facts(str(file)))
 
     @property

@@ -1,7 +1,5 @@
 """A run's processes boiled down to one level a metric, which is what a summary keeps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,12 +1,11 @@
 """How a host's latest night ended."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from allocbench.errors import Exit
 from allocbench.store import format
@@ -36,10 +35,10 @@ class Night:
     """Which `nightly --slurm` asked for this night. Clocks differ, so `ended` can't tell."""
 
     @classmethod
-    def not_run(cls, host: str, why: str) -> Night:
+    def not_run(cls, host: str, why: str) -> Self:
         return cls(host, time.time(), Exit.REFUSED, NOT_RUN, why)
 
-    def after(self, previous: Night | None) -> Night:
+    def after(self, previous: Self | None) -> Self:
         """With `last_success` brought up to date."""
         earlier = previous.last_success if previous else None
         return replace(self, last_success=self.ended if self.exit_code == Exit.DONE else earlier)
@@ -48,7 +47,7 @@ class Night:
         write_whole(results / self.host / FILE_NAME, format.to_line(asdict(self)))
 
     @classmethod
-    def load(cls, results: Path, host: str) -> Night | None:
+    def load(cls, results: Path, host: str) -> Self | None:
         try:
             return cls(**json.loads((results / host / FILE_NAME).read_bytes()))
         except (OSError, *format.MALFORMED):

@@ -1,7 +1,5 @@
 """A run in memory: what was planned, and the samples taken so far."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

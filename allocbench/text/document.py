@@ -1,7 +1,5 @@
 """Text and tables that are written once, and shown in the terminal or as Markdown."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,8 +1,6 @@
 """Makes one Trace from the files that the recorder left: `PID.torch`, `PID.cupy`, `PID.problems`
 and `PID.rmm.DEVICE.SERIAL.*`."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterator
 from contextlib import ExitStack

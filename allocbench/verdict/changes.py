@@ -1,7 +1,5 @@
 """What changed between two sides, measurement by measurement."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Whether later comparisons of the same two drivers overturn one that failed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from allocbench.store.run import Status

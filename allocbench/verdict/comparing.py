@@ -1,7 +1,5 @@
 """Finds the runs that `compare`'s two names stand for, and judges them."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Pass, fail or inconclusive: for two sides, and for a fleet."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """What two runs differ in, other than their figures."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

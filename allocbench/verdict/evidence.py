@@ -1,7 +1,5 @@
 """Chooses which of a host's runs on two drivers a verdict rests on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What a comparison can find about one measurement."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 

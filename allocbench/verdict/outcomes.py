@@ -1,8 +1,7 @@
 """What stopped or started working between two sides. Every process of every run counts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from allocbench.store.run import Row, Run, Sample, Status, worst_failure
 from allocbench.verdict.findings import Change, Finding
@@ -18,7 +17,7 @@ class _Tries:
         self.status, self.reason = worst_failure(self.failures)
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> _Tries:
+    def of(cls, rows: Sequence[Row]) -> Self:
         return cls([s for row in rows for s in sorted(row.samples, key=lambda s: s.round)])
 
     def __str__(self) -> str:

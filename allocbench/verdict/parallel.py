@@ -1,7 +1,5 @@
 """Shares independent pieces of reading and arithmetic among this machine's cores."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

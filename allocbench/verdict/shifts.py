@@ -1,7 +1,5 @@
 """How far one time has moved between two sides, and how sure that is. All on the logarithm."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Plays a Trace on the allocator under test: for its memory, for its correctness and for time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property

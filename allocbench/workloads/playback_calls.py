@@ -1,7 +1,5 @@
 """Deals a Trace's events to lanes and streams, and writes them down for the native loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 

@@ -1,12 +1,11 @@
 """The ways in which bytes get from one lane's memory to another's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import permutations
+from typing import Self
 
 import numpy as np
 
@@ -78,9 +77,7 @@ class PeerCopy:
     inbox: int = 0
 
     @classmethod
-    def open(
-        cls, bench: Bench, route: Route, sender: Lane, receiver: Lane, nbytes: int
-    ) -> PeerCopy:
+    def open(cls, bench: Bench, route: Route, sender: Lane, receiver: Lane, nbytes: int) -> Self:
         """Opens a route, with the buffers that it needs for that many bytes."""
         outbox = inbox = 0
         if route is Route.HOST:

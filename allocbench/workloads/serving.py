@@ -1,13 +1,11 @@
 """A service that answers requests on a native thread, and models that are swapped beside it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +31,7 @@ class Served(NamedTuple):
     done: NDArray[np.int64]
 
     @classmethod
-    def join(cls, parts: Sequence[Served]) -> Served:
+    def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -145,7 +143,7 @@ class Swaps:
         self._unchecked.append((self.loaded.blocks.pointers.copy(), self.loaded.blocks.sizes))
 
     def check(self) -> None:
-        """Checks the addresses of every load since the last check, and the weights of the latest."""
+        """Checks the addresses of every load since the last check, and the latest one's weights."""
         while self._unchecked:
             check_addresses(*self._unchecked.pop())
         self.loaded.check_weights()

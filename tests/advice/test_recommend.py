@@ -4,12 +4,12 @@ import pytest
 from commands import Cli
 
 from allocators.sizes import MiB
+from allocbench import recommend
 from allocbench.advice import answer_page, recommendation
 from allocbench.advice.answering import may_hold_more
 from allocbench.advice.choosing import Candidate, Goal, beats, in_order, is_unresolved
 from allocbench.advice.measured import candidates_in
 from allocbench.advice.question import Question
-from allocbench.advice.recommending import recommend
 from allocbench.advice.stored_answer import from_stored
 from allocbench.advice.workload import Workload
 from allocbench.errors import EXPECTED, Refusal
@@ -286,6 +286,7 @@ def search(tmp_path_factory):
     return cli, cli.json("recommend", trace_in(cli.folder), *options, *driver)
 
 
+@pytest.mark.slow
 def test_the_winner_is_measured_afresh_against_the_default(search):
     cli, answer = search
     assert answer["choice"]["allocator"].startswith("async-pool")

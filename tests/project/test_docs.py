@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,14 +26,13 @@ def test_the_manuals_allocator_runs_in_the_manuals_suite(cli):
         r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S
     )
     packages = cli.folder / "packages"
-    shutil.copytree(ROOT / "allocbench", packages / "allocbench")
-    shutil.copytree(ROOT / "benchmarks", packages / "allocbench" / "benchmarks")
-    (packages / "allocbench" / "benchmarks" / "one_block.py").write_text(suite)
+    packages.mkdir()
+    (cli.folder / "one_block.py").write_text(suite)
     (packages / "my_package.py").write_text(allocator)
     (info := packages / "my_package-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: my_package\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[allocators.backends]\nrounded = my_package:Rounded\n")
-    options = ["-s", "one_block", "-a", "rounded:unit=48MiB"]
+    options = ["-s", "one_block.py:block_bytes=50MiB", "-a", "rounded:unit=48MiB"]
     (result,) = cli.measure(*cli.driver(devices=1), *options, PYTHONPATH=str(packages))
     assert result["metrics"]["peak_bytes"]["value"] == 96 << 20
     assert result["notes"]["call_path"] == "python"

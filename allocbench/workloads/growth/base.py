@@ -1,7 +1,5 @@
 """What all strategies share: delivering a step's bytes, timing it, and owning blocks."""
 
-from __future__ import annotations
-
 import ctypes
 from abc import ABC, abstractmethod
 
@@ -22,7 +20,7 @@ _WARP = 32
 
 
 class Strategy(ABC):
-    """A way to keep growing arrays. `start`, `fill` and `grow` return the seconds that they took."""
+    """A way to keep growing arrays. `start`, `fill` and `grow` return the seconds they took."""
 
     grow_exponent = SYSTEM
     remark = ""

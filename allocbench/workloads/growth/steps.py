@@ -1,7 +1,5 @@
 """How large each array is after each step."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

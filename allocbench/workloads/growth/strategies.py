@@ -1,7 +1,5 @@
 """The ways of making room for arrays that grow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
