@@ -14,7 +14,7 @@ import allocbench
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-RUN = max(RESULTS.glob("reference-standard/*.jsonl"))
+RUN = RESULTS / "reference-standard/20261225T162621-d55433ab.jsonl"
 SNAPSHOT = ROOT / "tests/traces/data/gpt2_train.pickle.gz"
 DRIVERS = ("reference-h200@580", "reference-h200@590")
 
