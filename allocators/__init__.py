@@ -1,5 +1,7 @@
 """CUDA allocation strategies behind one interface. Importing this package loads no CUDA library."""
 
+from pathlib import Path
+
 from allocators.base import Allocator, FreeOrder, Memory, Traits
 from allocators.errors import CudaError, OutOfMemory, SpecError, TooManyPeers, Unsupported
 from allocators.registry import Spec, create, names
@@ -16,5 +18,11 @@ __all__ = [
     "Traits",
     "Unsupported",
     "create",
+    "include_folder",
     "names",
 ]
+
+
+def include_folder() -> Path:
+    """The folder of `best_fit.h`, for a C++ compiler's `-I`."""
+    return Path(__file__).parent

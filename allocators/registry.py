@@ -25,6 +25,7 @@ BUILT_IN = {
     "registered": "registered:Registered",
     "slab": "slab:Slab",
     "vmm": "vmm:Vmm",
+    "best-fit": "best_fit:BestFit",
     "rmm-arena": "rmm_resources:RmmArena",
     "rmm-binning": "rmm_resources:RmmBinning",
     "cupy-pool": "cupy_pool:CupyPool",

@@ -28,6 +28,7 @@ SPECS = [
     "host-caching:upstream=pageable",
     "zero-copy:write_combined=true",
     "vmm:chunk=2MiB",
+    "best-fit:backing=cuda-malloc,chunk=2MiB",
     "cupy-pinned:limit=1GiB",
     "torch:expandable=true,roundup=4,max_split=64MiB",
     "managed:advise=true,prefetch=true",

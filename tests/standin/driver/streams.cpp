@@ -142,6 +142,7 @@ API(cuStreamGetCtx_v2, INIT, u64 stream, Device** out, void** green) {
   *out = stream_at(stream)->device;
   if (green) *green = nullptr;
 }
+API(cuStreamIsCapturing, CONTEXT, u64 stream, int* out) { stream_at(stream), *out = 0; }
 API(cuStreamWaitEvent, CONTEXT, u64 stream, u64 event, unsigned) {
   enqueue(stream_at(stream), nullptr, events.at(event)->mark);
 }
