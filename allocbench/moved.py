@@ -81,6 +81,7 @@ MODULES = {
     "report.terminal": "text.terminal",
     "report.units": "text.units text.plain results.labels",
     "report.widths": "text.widths",
+    "store.saving": "saving",
     "store.asv_plugin": "asv_bridge.plugin",
     "store.baselines": "nightly.baselines",
     "store.published": "report.published",

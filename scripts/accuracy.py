@@ -50,7 +50,7 @@ from allocators.sizes import MiB
 from allocbench.errors import Refusal
 from allocbench.host.machine import Host
 from allocbench.measure.timing import repeats
-from allocbench.store.saving import write_whole
+from allocbench.saving import write_whole
 
 Found = dict[str, list[Pair | Failed]]
 

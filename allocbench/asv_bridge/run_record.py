@@ -11,8 +11,8 @@ from typing import Any
 from asv_runner.statistics import compute_stats
 
 from allocbench.asv_bridge.catalogue import Benchmark, all_benchmarks, known_case
+from allocbench.saving import write_whole
 from allocbench.store.run import Facts, Run, Status
-from allocbench.store.saving import write_whole
 
 ENVIRONMENT_NAME = "allocbench"
 

@@ -59,7 +59,7 @@ def recommend(
     from allocbench.advice import recommendation
     from allocbench.report import published
     from allocbench.report.blocks import SIGNATURE
-    from allocbench.store.saving import write_whole
+    from allocbench.saving import write_whole
     from allocbench.text import document
 
     if html:

@@ -20,7 +20,7 @@ def record(command: Sequence[str], output: Path) -> int:
     _check_writable(output)
     usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, recorder_exits.STOPS)
     # Only now, so that the threads that these imports start have the signals blocked too.
-    from allocbench.store.saving import writing
+    from allocbench.saving import writing
     from allocbench.text.terminal import tell
     from allocbench.text.units import count
     from allocbench.traces import recordings, write

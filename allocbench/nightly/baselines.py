@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from allocbench.errors import Refusal
+from allocbench.saving import write_whole
 from allocbench.store import format
 from allocbench.store.history import History, StoredRun
-from allocbench.store.saving import write_whole
 from allocbench.verdict.evidence import RUNS_A_SIDE
 
 SUFFIX = ".baseline"

@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from allocbench import saving
 from allocbench.errors import Refusal
 from allocbench.nightly import prometheus, slurm
 from allocbench.nightly import summary as fleet_report
 from allocbench.runner.request import Request
-from allocbench.store import files, saving
+from allocbench.store import files
 from allocbench.store.nights import Night
 from allocbench.text.document import Document, markdown
 from allocbench.text.messages import LOG

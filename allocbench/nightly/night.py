@@ -16,12 +16,12 @@ from allocbench.runner.measuring import RunOptions
 from allocbench.runner.request import Request
 from allocbench.runner.resuming import Unresumable, check_is_tonights
 from allocbench.runner.running import Finished
+from allocbench.saving import check_writable, write_whole
 from allocbench.store.files import check_host_name
 from allocbench.store.history import StoredRun
 from allocbench.store.nights import FIRST_NIGHT, Night
 from allocbench.store.opening import open_history
 from allocbench.store.run import Run
-from allocbench.store.saving import check_writable, write_whole
 from allocbench.text.document import Document, Heading, markdown
 from allocbench.text.messages import LOG
 from allocbench.verdict import documents

@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 from allocbench.errors import Refusal
 from allocbench.nightly import baselines
+from allocbench.saving import writing
 from allocbench.store.files import SUMMARY_SUFFIX
 from allocbench.store.history import History, StoredRun
 from allocbench.store.run import Status
-from allocbench.store.saving import writing
 
 
 def named_for_baseline(history: History, name: str) -> StoredRun:

@@ -6,9 +6,9 @@ from allocbench.asv_bridge import publishing
 from allocbench.errors import Refusal
 from allocbench.report import published
 from allocbench.report.blocks import SIGNATURE, Link, Notice, Part
+from allocbench.saving import write_whole
 from allocbench.store.history import History
 from allocbench.store.opening import open_history, skipping_damage
-from allocbench.store.saving import write_whole
 
 
 def build_report(results: Path, out: Path, run: str | None = None, with_site: bool = True) -> Path:

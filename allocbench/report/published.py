@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from allocbench.errors import Refusal
-from allocbench.store.saving import check_writable, write_whole, writing
+from allocbench.saving import check_writable, write_whole, writing
 
 PAGE = "index.html"
 SITE = "asv"

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from allocbench import saving
 from allocbench.errors import Refusal
 from allocbench.host import nvml, probes
 from allocbench.host.drivers import Driver
@@ -18,7 +19,7 @@ from allocbench.runner.plan import Plan, Planner
 from allocbench.runner.progress import progress
 from allocbench.runner.request import Request
 from allocbench.runner.schedule import DriverRun, Schedule
-from allocbench.store import files, saving
+from allocbench.store import files
 from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.run import Facts, Run

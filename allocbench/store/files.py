@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from allocbench.errors import Refusal
+from allocbench.saving import write_whole, writing
 from allocbench.store import format
 from allocbench.store.levels import summarise
 from allocbench.store.run import Facts, Run, Sample
-from allocbench.store.saving import write_whole, writing
 
 RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
 SUMMARY_SUFFIX = ".summary"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from allocbench.errors import Exit
+from allocbench.saving import write_whole
 from allocbench.store import format
-from allocbench.store.saving import write_whole
 
 FILE_NAME = "latest.night"
 FIRST_NIGHT, NOT_RUN = "first night", "not run"

@@ -1,5 +1,7 @@
 """The trace that ships with allocbench, and traces that are made from others."""
 
+import itertools
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from allocbench.traces import limits
 from allocbench.traces.reading import read
 from allocbench.traces.trace import Trace
 
@@ -49,3 +52,47 @@ def busiest_alone(trace: Trace) -> Trace:
         preexisting=int(kept[: trace.preexisting].sum()),
         idle=None if trace.idle is None else trace.idle[kept],
     )
+
+
+def side_by_side(parts: Sequence[Trace]) -> tuple[Trace, list[dict[int, int]]]:
+    """Joins the traces of allocators that know nothing of each other, such as those of ranks.
+
+    Each keeps its own streams, threads and devices, and a device whose number is taken gets a free
+    one. Also returns, for each part, the new numbers of its devices.
+    """
+    if len(parts) == 1:
+        return parts[0], [{device: device for device in parts[0].peaks}]
+    wanted = {device for part in parts for device in part.peaks}
+    spare = (device for device in itertools.count() if device not in wanted)
+    numbers: list[dict[int, int]] = []
+    taken: set[int] = set()
+    events, devices, defaults = [], [], list[int]()
+    offsets = dict.fromkeys(("block", "stream", "thread"), 0)
+    for part in parts:
+        numbers.append({old: next(spare) if old in taken else old for old in part.peaks})
+        taken |= part.peaks.keys()
+        olds, news = np.array([*numbers[-1].items()]).T
+        devices.append(news[np.searchsorted(olds, part.devices)].astype(np.uint16))
+        defaults += [stream + offsets["stream"] for stream in part.default_streams]
+        events.append(moved := part.events.copy())
+        for name, offset in offsets.items():
+            offsets[name] += int(moved[name].max()) + 1
+            limits.check(offsets[name], limits.CALLS if name == "block" else limits.IDS, f"{name}s")
+            moved[name] += offset
+    earlier = np.concatenate([np.arange(len(p.events)) < p.preexisting for p in parts])
+    joined = np.concatenate(events)[np.argsort(~earlier, kind="stable")]
+    order = joined["block"][~joined["frees"]]
+    joined["block"] = np.argsort(order)[joined["block"]]
+    idle = [np.zeros(len(p.sizes), bool) if p.idle is None else p.idle for p in parts]
+    whole = Trace(
+        parts[0].format,
+        np.concatenate([part.sizes for part in parts])[order],
+        np.concatenate(devices)[order],
+        joined,
+        int(earlier.sum()),
+        tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        max(parts, key=lambda part: part.peak_bytes).reserved_bytes,
+        tuple(defaults),
+        np.concatenate(idle)[order] if any(part.idle is not None for part in parts) else None,
+    )
+    return whole, numbers

@@ -41,6 +41,10 @@ class Trace:
     """The streams that were their device's default one."""
     idle: NDArray[np.bool_] | None = None
     """For each block, whether its stream had no work left when it was allocated, if recorded."""
+    driver_calls: NDArray[np.void] | None = None
+    """Each `DRIVER_CALL` of all the recorded processes, those for pinned memory too."""
+    run_seconds: float | None = None
+    """How long the recorded command ran."""
 
     @classmethod
     def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Self:

@@ -59,5 +59,5 @@ def test_a_file_that_names_no_default_streams(tmp_path, save):
 def test_newer_or_shorter_file(tmp_path, save, refusal):
     write(GOOD, tmp_path / "trace")
     content = gzip.decompress((tmp_path / "trace").read_bytes())
-    assert "version 3" in refusal(save(content.replace(b'"version": 1', b'"version": 3')))
+    assert "version 4" in refusal(save(content.replace(b'"version": 1', b'"version": 4')))
     assert "length is wrong" in refusal(save(content[:-1]))

@@ -11,7 +11,7 @@ from allocators import cuda
 from allocators.base import require
 from allocators.errors import Unsupported
 from allocbench.errors import Refusal
-from allocbench.store.saving import write_whole
+from allocbench.saving import write_whole
 
 _FOLDER = Path(__file__).parent
 MODULES = {path.stem for path in _FOLDER.glob("*.cu")}

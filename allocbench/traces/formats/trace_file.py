@@ -1,31 +1,38 @@
 """allocbench's own trace file: gzip round a magic line, a line of JSON and its columns."""
 
 import gzip
+import io
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from allocbench.saving import write_whole
 from allocbench.traces import limits
+from allocbench.traces.driver_calls import DRIVER_CALL, Kind
 from allocbench.traces.source import Source
 from allocbench.traces.trace import EVENT, Trace, TraceError
 
 FORMAT = "allocbench-trace"
 TITLE = "a trace from `allocbench record`"
-VERSION = 2
-"""Adds the column `idle`. A trace without it is still written as version 1."""
+VERSION = 3
+"""Version 2 adds the column `idle`, and 3 the tables. A trace gets the lowest that holds it."""
 
 _MAGIC = b"\x89allocbench-trace\n"
 _SIZE, _DEVICE = np.dtype("<i8"), np.dtype("<u2")
 _EVENT_COLUMNS = ("block", "stream", "thread", "frees")
+_TABLES: dict[str, np.dtype[Any]] = {"idle": np.dtype("?"), "driver_calls": DRIVER_CALL}
+"""The arrays that a Trace may lack."""
 
 
 def write(trace: Trace, path: Path | str) -> None:
-    """Saves a trace to a file. The same trace always gives the same bytes."""
-    header = {
-        "version": 1 if trace.idle is None else VERSION,
+    """Saves a trace, or leaves the file as it was. The same trace always gives the same bytes."""
+    tables = {name: each for name in _TABLES if (each := getattr(trace, name)) is not None}
+    header: dict[str, Any] = {
+        "version": VERSION if tables.keys() - {"idle"} else 1 + len(tables),
         "blocks": len(trace.sizes),
         "events": len(trace.events),
         "preexisting": trace.preexisting,
@@ -33,13 +40,17 @@ def write(trace: Trace, path: Path | str) -> None:
         "warnings": trace.warnings,
         "default_streams": trace.default_streams,
     }
+    if header["version"] == VERSION:
+        header["tables"] = {name: len(table) for name, table in tables.items()}
+        header["run_seconds"] = trace.run_seconds
     columns: list[NDArray[Any]] = [trace.sizes.astype(_SIZE), trace.devices.astype(_DEVICE)]
     columns += [trace.events[name] for name in _EVENT_COLUMNS]
-    columns += [] if trace.idle is None else [trace.idle]
-    with Path(path).open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+    columns += tables.values()
+    with gzip.GzipFile("", "wb", 6, content := io.BytesIO(), mtime=0) as zipped:
         zipped.write(_MAGIC + json.dumps(header, default=int).encode() + b"\n")
         for column in columns:
             zipped.write(column.tobytes())
+    write_whole(Path(path).resolve(), content.getvalue())
 
 
 def recognises(source: Source) -> bool:
@@ -52,16 +63,20 @@ def read(source: Source) -> Trace:
         header = _header(file.readline(limits.LINE_CHARS))
         blocks, calls = header["blocks"], header["events"]
         limits.check(calls, limits.CALLS, "calls")
-        has_idle = header["version"] > 1
-        expected = blocks * (_SIZE.itemsize + _DEVICE.itemsize + has_idle) + calls * EVENT.itemsize
+        rows = header["tables"]
+        expected = blocks * (_SIZE.itemsize + _DEVICE.itemsize) + calls * EVENT.itemsize
+        expected += sum(_TABLES[name].itemsize * count for name, count in rows.items())
         _require(blocks <= calls and source.size - file.tell() == expected, "its length is wrong")
         sizes, devices = np.fromfile(file, _SIZE, blocks), np.fromfile(file, _DEVICE, blocks)
         events = np.empty(calls, EVENT)
         for name in _EVENT_COLUMNS:
             events[name] = np.fromfile(file, EVENT[name], calls)
-        idle = np.fromfile(file, np.uint8, blocks) != 0 if has_idle else None
+        tables: dict[str, Any] = {k: np.fromfile(file, _TABLES[k], n) for k, n in rows.items()}
+    if "idle" in tables:
+        tables["idle"] = tables["idle"].view(np.uint8) != 0
     facts = header["preexisting"], tuple(header["warnings"]), header["reserved_bytes"]
-    trace = Trace(FORMAT, sizes, devices, events, *facts, tuple(header["default_streams"]), idle)
+    trace = Trace(FORMAT, sizes, devices, events, *facts, tuple(header["default_streams"]))
+    trace = replace(trace, run_seconds=header["run_seconds"], **tables)
     _validate(trace)
     return trace
 
@@ -72,7 +87,7 @@ def _header(line: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         header = None
     _require(isinstance(header, dict) and "version" in header, "its header is unreadable")
-    if header["version"] not in (1, VERSION):
+    if header["version"] not in (1, 2, VERSION):
         raise TraceError(
             f"is a trace of version {header['version']!r:.20}, and this allocbench reads up to "
             f"{VERSION}; upgrade allocbench"
@@ -83,6 +98,16 @@ def _header(line: bytes) -> dict[str, Any]:
     _require(
         _all_below(counts, limits.TOTAL_BYTES + 1) and _all_below(defaults, limits.IDS),
         "its header has a bad count or stream",
+    )
+    if header["version"] < VERSION:
+        header["tables"] = {"idle": header["blocks"]} if header["version"] == 2 else {}
+    rows, seconds = header.get("tables"), header.setdefault("run_seconds")
+    _require(
+        isinstance(rows, dict)
+        and rows.keys() <= _TABLES.keys()
+        and _all_below([*rows.values()], limits.CALLS + 1)
+        and (seconds is None or (isinstance(seconds, float) and 0 < seconds < 1e10)),
+        "its header has a bad table or time",
     )
     warnings = header.get("warnings")
     _require(
@@ -110,6 +135,11 @@ def _validate(trace: Trace) -> None:
         trace.preexisting <= count and not frees[: trace.preexisting].any(),
         "the blocks live before recording don't come first",
     )
+    _require(trace.idle is None or len(trace.idle) == count, "its length is wrong")
+    if (calls := trace.driver_calls) is not None:
+        numbers = (calls[name] for name in ("size", "start_ns", "nanoseconds"))
+        is_sound = all((each >= 0).all() for each in numbers) and (calls["kind"] < len(Kind)).all()
+        _require(is_sound and trace.run_seconds is not None, "a driver call is out of range")
     streams, devices = trace.events["stream"], trace.devices[blocks]
     device_of = np.zeros(limits.IDS, np.uint16)
     device_of[streams] = devices
