@@ -73,6 +73,8 @@ class Traits:
     """Closing it gives everything back. Otherwise only a process's first instance starts cold."""
     driver_pool: bool = False
     """Its blocks come from the driver's stream-ordered pool, as `cudaMallocAsync`'s do."""
+    plugin: str | None = None
+    """The user's own shared library that it loads."""
 
     @property
     def calls_wait(self) -> bool:

@@ -1,7 +1,9 @@
 """A shared library with the signatures of PyTorch's pluggable allocators."""
 
 import ctypes
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from allocators import cuda, native
 from allocators.base import Allocator, FreeOrder, Memory, Traits
@@ -30,6 +32,10 @@ class Plugin(Allocator):
 
     traits = Traits(Memory.DEVICE, FreeOrder.ALLOCATING_STREAM, caches=False, resets=False)
     parsers = {"path": _library_path, "alloc": str, "free": str}
+
+    @classmethod
+    def traits_for(cls, path: str | None = None, **settings: Any) -> Traits:
+        return replace(cls.traits, plugin=path)
 
     def __init__(
         self,

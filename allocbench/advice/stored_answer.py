@@ -127,7 +127,7 @@ def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
     """Yields each suitable case as a run of its own: latest first, and indicative runs last."""
     entries = [
         entry
-        for entry in reversed(open_history(results).entries)
+        for entry in reversed(open_history(results).driver_runs)
         if entry.facts.gpu and entry.facts.complete and not entry.facts.disturbed
     ]
     for entry in sorted(entries, key=lambda each: not each.facts.is_sound):

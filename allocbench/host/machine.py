@@ -18,6 +18,7 @@ from allocbench.measure.worker import WorkerConfig
 
 _PROBE_SECONDS = 20
 _COMPILE_SECONDS = 120
+_STORED_OF_A_GPU = ("index", "name", "uuid", "total_bytes", "architecture")
 
 
 class Host:
@@ -104,7 +105,7 @@ class Host:
             "memory_source": meter.SOURCES,
             "devices": list(self.devices),
             "gpus": [
-                {key: getattr(gpu, key) for key in ("index", "name", "total_bytes", "architecture")}
+                {key: getattr(gpu, key) for key in _STORED_OF_A_GPU}
                 | {"numa_node": system.numa_node(gpu.pci_address)}
                 for gpu in self.gpus.values()
             ],

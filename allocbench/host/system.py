@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from allocbench.errors import Refusal
+
 _LIBRARIES = re.compile(
     r"(asv|numpy|torch|cuda-bindings|rmm-cu\d+|cupy-cuda\w+|nvidia-cuda-nvrtc(-cu\d+)?)"
 )
@@ -62,6 +64,15 @@ def libraries() -> dict[str, str]:
         if _LIBRARIES.fullmatch(name):
             found.setdefault(name, package.version)
     return dict(sorted(found.items()))
+
+
+def file_digest(path: str) -> str:
+    """Returns the start of what `sha256sum` prints."""
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    except OSError as error:
+        raise Refusal(f"can't read {path}: {error.strerror}") from error
 
 
 def code_digest(own_suites: Iterable[bytes] = ()) -> str:

@@ -15,12 +15,13 @@ def named_for_baseline(history: History, name: str) -> StoredRun:
     entry = history.find(name)
     if name != entry.facts.host:
         return entry
-    return next(each for each in history.of_host(name) if each.facts.group == entry.facts.group)
+    return next(each for each in history.all_of_host(name) if each.facts.group == entry.facts.group)
 
 
 def accept(entry: StoredRun) -> None:
     facts = entry.facts
     problems = {
+        f"has its {facts.on_trial} on trial; accept a night": not facts.stands_for_driver,
         "is a quick run; use --profile standard": facts.profile == "quick",
         f"was disturbed: {facts.disturbed}": facts.disturbed,
         "is incomplete; finish it with `allocbench run --resume`": not facts.complete,
@@ -35,10 +36,12 @@ def accept(entry: StoredRun) -> None:
 def prune(history: History, host: str, days: int) -> int:
     """Deletes and counts a host's old runs, but for the latest and those of any baseline."""
     oldest = datetime.now(UTC) - timedelta(days=days)
+    latest = history.of_host(host)[-1:]
     stale = [
         entry
-        for entry in history.of_host(host)[:-1]
-        if datetime.fromisoformat(entry.facts.started) < oldest and not baselines.is_marked(entry)
+        for entry in history.all_of_host(host)
+        if datetime.fromisoformat(entry.facts.started) < oldest
+        and not (entry in latest or baselines.is_marked(entry))
     ]
     for entry in stale:
         # asv's file goes first: it can't publish a result whose run is gone.

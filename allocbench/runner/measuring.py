@@ -146,4 +146,5 @@ def new_run(request: Request, plan: Plan, host: Host, driver: Driver, name: str,
     suites = {suite.name: suite.info for suite, _ in request.chosen_suites}
     rows = [replace(row, samples=[]) for row in plan.rows]
     environment = host.environment(driver, [file.source for file in request.suite_files.values()])
+    environment["plugins"] = plan.plugin_hashes()
     return Run(facts, request.to_stored(), environment, {}, suites, rows)

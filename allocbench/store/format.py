@@ -7,7 +7,18 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any, get_type_hints
 
-from allocbench.store.run import Facts, Metric, Role, Row, Run, Sample, Status, SuiteInfo, Value
+from allocbench.store.run import (
+    Facts,
+    Metric,
+    OnTrial,
+    Role,
+    Row,
+    Run,
+    Sample,
+    Status,
+    SuiteInfo,
+    Value,
+)
 
 FORMAT = 1
 
@@ -35,7 +46,9 @@ def decode_facts(record: dict[str, Any]) -> Facts:
             f"it has format {record['format']}, and this allocbench reads up to {FORMAT}; "
             "upgrade allocbench"
         )
-    facts = {name: record["run"][name] for name in _FACT_FIELDS}
+    stored = {"on_trial": OnTrial.DRIVER, "side": ""} | record["run"]  # older runs have neither
+    facts = {name: stored[name] for name in _FACT_FIELDS}
+    facts["on_trial"] = OnTrial(facts["on_trial"])
     for name, kind in _FACT_FIELDS.items():
         if not isinstance(facts[name], kind):
             raise TypeError(f"{name} is {facts[name]!r}")

@@ -109,10 +109,20 @@ class History:
         return [str(error) for error in self.unreadable]
 
     @property
+    def driver_runs(self) -> list[StoredRun]:
+        """The runs that stand for a host and its driver: all but those of `--python` or `--old`."""
+        return [entry for entry in self.entries if entry.facts.stands_for_driver]
+
+    @property
     def hosts(self) -> list[str]:
-        return sorted({entry.facts.host for entry in self.entries})
+        """Those that have `driver_runs`."""
+        return sorted({entry.facts.host for entry in self.driver_runs})
 
     def of_host(self, host: str) -> list[StoredRun]:
+        """A host's `driver_runs`."""
+        return [entry for entry in self.all_of_host(host) if entry.facts.stands_for_driver]
+
+    def all_of_host(self, host: str) -> list[StoredRun]:
         return [entry for entry in self.entries if entry.facts.host == host]
 
     def find(self, name: str | None) -> StoredRun:
@@ -125,7 +135,7 @@ class History:
             return self.entries[-1]
         if "@" in name:
             return self.at(name)[-1]
-        if runs := self.of_host(name):
+        if runs := self.of_host(name) or self.all_of_host(name):
             return runs[-1]
         matches = [entry for entry in self.entries if name and entry.facts.id.startswith(name)]
         if len(matches) > 1:
@@ -142,6 +152,11 @@ class History:
         """The runs that HOST@DRIVER names."""
         host, _, driver = name.partition("@")
         if not (runs := self.of_host(host)):
+            if others := self.all_of_host(host):
+                raise Refusal(
+                    f"{host} has only runs of --python or of --old and --new; name them by id, "
+                    f"such as {others[-1].facts.id[:8]}"
+                )
             raise Refusal(str(unknown("host", host, self.hosts)))
         if not (matches := on_driver(runs, driver)):
             labels = {entry.facts.driver_label for entry in runs}

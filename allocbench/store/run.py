@@ -157,6 +157,15 @@ class Row:
         return found
 
 
+class OnTrial(StrEnum):
+    """What sets a run apart from those that it is compared with."""
+
+    DRIVER = "driver"
+    """Also for a run on its own. Only these runs stand for their host and its driver."""
+    LIBRARIES = "libraries"
+    ALLOCATOR = "allocator"
+
+
 @dataclass
 class Facts:
     """What tells runs apart."""
@@ -177,6 +186,13 @@ class Facts:
     """Shared by runs that were measured interleaved."""
     complete: bool = False
     disturbed: str | None = None
+    on_trial: OnTrial = OnTrial.DRIVER
+    side: str = ""
+    """What this run's libraries or allocator are called, where those are on trial."""
+
+    @property
+    def stands_for_driver(self) -> bool:
+        return self.on_trial is OnTrial.DRIVER
 
     @property
     def is_indicative(self) -> bool:
@@ -195,11 +211,16 @@ class Facts:
     @property
     def is_sound(self) -> bool:
         """Fit to stand for its driver among other runs. The quick profile covers too little."""
-        return self.is_sufficient and self.profile != "quick"
+        return self.is_sufficient and self.profile != "quick" and self.stands_for_driver
 
     @property
     def driver_label(self) -> str:
         return (self.driver or "none") + ("+user-mode" if self.user_mode_only else "")
+
+    @property
+    def side_label(self) -> str:
+        """Names what is on trial: the driver, the libraries or the allocator."""
+        return self.side or self.driver_label
 
 
 @dataclass

@@ -75,7 +75,7 @@ def compare_named(history: History, old: str, new: str, rule: Rule) -> Compariso
             raise Refusal(f"{old} and {new} name the same runs")
         shared = {entry.facts.id for entry in before} & {entry.facts.id for entry in after}
         before, after = ([e for e in x if e.facts.id not in shared] or x for x in (before, after))
-        return weigh(before, after, rule, history.entries if len(drivers) == 2 else ())
+        return weigh(before, after, rule, history.driver_runs if len(drivers) == 2 else ())
 
     return skipping_damage(history, judge)
 
@@ -113,7 +113,7 @@ def compare_fleet(
             if again.verdict is not Verdict.FAIL:
                 made[place] = replace(each, verdict=Verdict.INCONCLUSIVE, open_points=[doubt])
     if not made:
-        labels = {entry.facts.driver_label for entry in history.entries if entry.facts.gpu}
+        labels = {entry.facts.driver_label for entry in history.driver_runs if entry.facts.gpu}
         drivers = ", ".join(sorted(labels)) or "none"
         raise Refusal(
             f"no host matching {pattern!r} has runs on both {old} and {new}; "
@@ -125,7 +125,7 @@ def compare_fleet(
 def _members(history: History, pattern: str) -> list[str]:
     """Lists the fleet's hosts. The recorded runs in a checkout are no part of the user's own."""
     hosts = [host for host in history.hosts if fnmatchcase(host, pattern)]
-    with_gpu = {entry.facts.host for entry in history.entries if entry.facts.gpu}
+    with_gpu = {entry.facts.host for entry in history.driver_runs if entry.facts.gpu}
     own = [host for host in hosts if not host.startswith(_RECORDED)]
     return own if pattern == "*" and with_gpu.intersection(own) else hosts
 

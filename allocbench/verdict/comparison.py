@@ -12,6 +12,7 @@ from allocbench.verdict.changes import Changes, Design, Rule
 from allocbench.verdict.differences import REFERENCE, Difference, alike, differences
 from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.outcomes import wrong_data_in
+from allocbench.verdict.pairing import paired_with
 
 CONFIRMING_ROUNDS = 12
 """Further rounds for suspect rows. scripts/calibrate.py measures what they catch."""
@@ -76,6 +77,7 @@ def compare(
 ) -> Comparison:
     """Judges two sides, each of one or more runs on one driver, oldest first. `others` are further
     runs on the new driver, of which only wrong data counts."""
+    old = [paired_with(run, new[-1]) for run in old]
     if len(old) + len(new) > 2:
         design = Design.SEVERAL_RUNS
     elif old[0].facts.group == new[0].facts.group:
@@ -107,7 +109,8 @@ def _voiding(comparison: Comparison) -> list[str]:
         for facts in comparison.old + comparison.new
         if facts.disturbed
     ]
-    if names := [each.what for each in comparison.differences if each.decisive]:
+    planned = comparison.design is Design.INTERLEAVED and not comparison.new[-1].stands_for_driver
+    if not planned and (names := [each.what for each in comparison.differences if each.decisive]):
         points.append(
             f"The sides differ in more than the driver ({', '.join(names)}): "
             "measure both drivers on one host with one installation."

@@ -27,7 +27,7 @@ def _days(runs: Sequence[Facts]) -> str:
 
 def side(runs: Sequence[Facts]) -> str:
     which = f"run {runs[0].id[:8]}" if len(runs) == 1 else f"{len(runs)} runs"
-    return f"{runs[-1].host}@{runs[-1].driver_label} ({which}, {_days(runs)})"
+    return f"{runs[-1].host}@{runs[-1].side_label} ({which}, {_days(runs)})"
 
 
 def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
@@ -126,7 +126,7 @@ def document(comparison: Comparison, everything: bool = False) -> Document:
 def faults(runs: Sequence[Run]) -> list[str]:
     """A line for each row that makes a measuring command exit 1 whatever the verdict."""
     return [
-        f"{row.label} on {run.facts.driver_label}: " + ": ".join(map(str, row.outcome))
+        f"{row.label} on {run.facts.side_label}: " + ": ".join(map(str, row.outcome))
         for run in runs
         for row in run.rows
         if row.status.is_fault
