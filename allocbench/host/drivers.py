@@ -25,16 +25,23 @@ sys.stdin.read()
 T = TypeVar("T")
 
 
+def driver_folder(name: str) -> Path | None:
+    """Returns the folder that `--driver` names, or None for the installed driver."""
+    if name == SYSTEM_DRIVER:
+        return None
+    if not (folder := Path(name).expanduser()).is_dir():
+        advice = f"name one that holds {LIBRARY}, or '{SYSTEM_DRIVER}'"
+        raise Refusal(f"--driver {name} is not a folder; {advice}")
+    if not (folder / LIBRARY).exists():
+        raise Refusal(f"--driver {name} holds no {LIBRARY}")
+    return folder.resolve()
+
+
 class Driver:
     def __init__(self, name: str, stack: ExitStack) -> None:
         """Starts the driver's fork server, which ends with the stack."""
-        folder = None if name == SYSTEM_DRIVER else Path(name).expanduser()
-        if folder and not folder.is_dir():
-            advice = f"name one that holds {LIBRARY}, or '{SYSTEM_DRIVER}'"
-            raise Refusal(f"--driver {name} is not a folder; {advice}")
-        if folder and not (folder / LIBRARY).exists():
-            raise Refusal(f"--driver {name} holds no {LIBRARY}")
-        self.forks = stack.enter_context(closing(Forks(folder and folder.resolve())))
+        folder = driver_folder(name)
+        self.forks = stack.enter_context(closing(Forks(folder)))
         self.library: Library | None = None
         """What the workers have loaded. It stays None on a host with no NVIDIA driver."""
 
