@@ -63,10 +63,10 @@ class Results:
 
 @dataclass(frozen=True, repr=False)
 class Measured(Results):
-    """What `run` measured: one run for each driver."""
+    """What `run` measured: one run for each driver, environment, or of `old` and `new`."""
 
     verdicts: Sequence[Judgement]
-    """On each further driver, against the first."""
+    """On each further side, against the first."""
     exit_code: Exit
     """What `allocbench run` would exit with."""
 
@@ -111,6 +111,9 @@ def run(
     workload: StrPath | None = None,
     devices: Sequence[int] | None = None,
     drivers: StrPath | Sequence[StrPath] = (),
+    pythons: StrPath | Sequence[StrPath] = (),
+    old: str | None = None,
+    new: str | None = None,
     rounds: int | None = None,
     timeout: float | None = None,
     resume: bool = False,
@@ -142,6 +145,9 @@ def run(
         rounds=rounds,
         timeout=timeout,
         left_out=_each(without),
+        pythons=_each(pythons),
+        old=old,
+        new=new,
     )
     options = RunOptions(Path(results), host or "", allow_busy, resume=resume)
     with _refusing():

@@ -1,5 +1,6 @@
 // A pluggable allocator over the driver that the process has loaded.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <stdexcept>
@@ -21,3 +22,8 @@ extern "C" void deallocate(void* pointer, size_t, int, void* stream) {
 }
 
 extern "C" void* throwing(size_t, int, void*) { throw std::runtime_error("the pool is cursed"); }
+
+extern "C" void* slow(size_t nbytes, int device, void* stream) {
+  usleep(2000);
+  return allocate(nbytes, device, stream);
+}

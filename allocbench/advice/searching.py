@@ -143,4 +143,5 @@ class Search:
         plan = Planner(request, self.host, question.workload.traces).plan()
         run = new_run(request, plan, self.host, driver, "search", "recommend")
         file = RunFile.create(self.scratch, run)
-        return Measurement([DriverRun(driver, file)], Schedule(self.host, plan.jobs)), file.run
+        side = DriverRun(driver, file, plan.jobs)
+        return Measurement([side], Schedule(self.host, plan.jobs)), file.run

@@ -30,7 +30,10 @@ def timestamp_ms(facts: Facts) -> int:
 
 
 def record(results: Path, path: Path, run: Run) -> bool:
-    """Writes asv's files beside a run. Returns False if the catalogue has none of its rows."""
+    """Writes asv's files beside a run. Returns False if the catalogue has none of its rows, or the
+    run is no part of its host's history."""
+    if not run.facts.stands_for_driver:
+        return False
     benchmarks = all_benchmarks()
     cells: Cells = {}
     for row in run.rows:

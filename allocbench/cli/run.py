@@ -1,16 +1,33 @@
 """`allocbench run`."""
 
+from typing import Annotated
+
 import typer
+from typer import Option
 
 from allocbench.cli import options
 from allocbench.cli.measuring_options import MeasuringOptions
 
 
-def run(context: typer.Context, given: MeasuringOptions) -> None:
+def run(
+    context: typer.Context,
+    given: MeasuringOptions,
+    pythons: Annotated[
+        list[str] | None,
+        Option("--python", metavar="PYTHON", help="Measure with this environment's libraries."),
+    ] = None,
+    old: Annotated[
+        str | None, Option("--old", metavar="SPEC", help="An allocator or a build to compare with.")
+    ] = None,
+    new: Annotated[
+        str | None, Option("--new", metavar="SPEC", help="The one to judge against --old.")
+    ] = None,
+) -> None:
     """Measure, record through asv, and print each suite's ranking.
 
     The profile is quick unless one is named, and `allocbench doctor` lists the suites and the
-    allocators. With several drivers, end with the verdict on each against the first.
+    allocators. With several of --driver or of --python, or with --old and --new, end with the
+    verdict on each against the first.
     """
     from allocbench import api
     from allocbench.results import run_tables
@@ -27,6 +44,9 @@ def run(context: typer.Context, given: MeasuringOptions) -> None:
         workload=given.workload,
         devices=options.parse_devices(given.devices),
         drivers=given.drivers or (),
+        pythons=pythons or (),
+        old=old,
+        new=new,
         rounds=given.rounds,
         timeout=given.timeout,
         resume=given.resume,

@@ -9,11 +9,14 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, TypeVar, cast
 
+from allocators import Spec
 from allocbench.errors import Refusal
-from allocbench.host.driver_queries import Library, label
+from allocbench.host.driver_queries import Library, label, try_allocator
+from allocbench.host.environments import Environment
 from allocbench.host.forks import LIBRARY, Forks
 
 SYSTEM_DRIVER = "system"
+_TRY_SECONDS = 60
 _KEEPER = """
 import ctypes, sys
 ctypes.CDLL(None).prctl(1, 9)  # dies with the harness, even inside the driver
@@ -38,21 +41,26 @@ def driver_folder(name: str) -> Path | None:
 
 
 class Driver:
-    def __init__(self, name: str, stack: ExitStack) -> None:
-        """Starts the driver's fork server, which ends with the stack."""
-        folder = driver_folder(name)
-        self.forks = stack.enter_context(closing(Forks(folder)))
+    def __init__(self, name: str, stack: ExitStack, environment: Environment | None = None) -> None:
+        """Starts the driver's fork server, in that environment or ours. It ends with the stack."""
+        self.forks = stack.enter_context(closing(Forks(driver_folder(name), environment)))
         self.library: Library | None = None
         """What the workers have loaded. It stays None on a host with no NVIDIA driver."""
 
     def ask(self, seconds: float, question: Callable[..., T], *arguments: Any) -> T:
         """Calls a function in a fresh worker, and returns its result or raises its refusal."""
         outcome = self.forks.run(partial(_answer, question, *arguments), seconds)
-        if not outcome.results:
-            raise Refusal(f"{label(self.forks.folder)} failed to start: {outcome.failure}")
-        if isinstance(outcome.results[0], Refusal):
-            raise outcome.results[0]
-        return cast(T, outcome.results[0])
+        failure = Refusal(f"{label(self.forks.folder)} failed to start: {outcome.failure}")
+        answer = outcome.results[0] if outcome.results else failure
+        if isinstance(answer, Refusal):
+            raise self.forks.environment.refusal(answer) if self.forks.environment else answer
+        return cast(T, answer)
+
+    def why_not(self, spec: str, devices: tuple[int, ...]) -> str | None:
+        """Says why an allocator can't run, found by a real allocation in a fresh worker."""
+        task = partial(try_allocator, spec, devices[:1])
+        outcome = self.forks.run(task, _TRY_SECONDS, Spec.parse(spec).traits)
+        return outcome.results[0] if outcome.results else outcome.failure
 
     def keep_open(self, seconds: float, stack: ExitStack) -> None:
         """Holds the driver in a process that makes no context. Otherwise, or if that fails, the

@@ -8,6 +8,7 @@ import ctypes
 import gc
 import importlib
 import os
+import pathlib
 import signal
 import sys
 import tempfile
@@ -85,6 +86,7 @@ def _supervise(task: Task, seconds: float, harness: Connection) -> None:
 
 def main(descriptor: str, harness_pid: str, library: str, *modules: str) -> None:
     die_with(int(harness_pid))
+    sys.modules.setdefault("pathlib._local", pathlib)  # as a harness in Python 3.13 pickles paths
     _preload(library, modules)
     harness = Connection(int(descriptor))
     with suppress(EOFError, ConnectionError):

@@ -12,11 +12,17 @@ from typing import Any
 
 from allocators import Traits
 from allocbench.host import fork_server
+from allocbench.host.environments import Environment
 from allocbench.host.fork_server import Task
 
 LIBRARY = "libcuda.so.1"
 _IMPORT_SECONDS = 180
 _GRACE_SECONDS = 30  # for a killed worker to leave the driver
+# Its parent may be a script that starts Python, and not the harness.
+_SERVE_ELSEWHERE = f"""
+import os, {fork_server.__name__} as server
+server.main(sys.argv[1], str(os.getppid()), *sys.argv[3:])
+"""
 
 
 @dataclass
@@ -30,9 +36,13 @@ class TaskResult:
 
 
 class _Server:
-    def __init__(self, folder: Path | None, traits: Traits | None) -> None:
+    def __init__(self, folder: Path | None, traits: Traits | None, other: Environment | None):
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # forking needs a single thread
         environment |= dict(traits.environment) if traits else {}
+        command = [sys.executable, "-Pm", fork_server.__name__]
+        if other:
+            command = other.command(_SERVE_ELSEWHERE)
+            environment["PATH"] = os.pathsep.join([other.programs, *os.get_exec_path()])
         if folder:
             paths = filter(None, (str(folder), os.environ.get("LD_LIBRARY_PATH")))
             environment["LD_LIBRARY_PATH"] = os.pathsep.join(paths)
@@ -42,7 +52,7 @@ class _Server:
         modules = traits.libraries if traits else ()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pm", fork_server.__name__, *map(str, arguments), *modules],
+                [*command, *map(str, arguments), *modules],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -82,8 +92,8 @@ class Forks:
     """The fork servers of one driver. A library gets its own, so that it can't change or break the
     samples of allocators that don't use it."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None, environment: Environment | None = None) -> None:
+        self.folder, self.environment = folder, environment
         self._servers: dict[object, _Server] = {}
         self.prepare(None)
 
@@ -91,7 +101,7 @@ class Forks:
         """Starts a server, if need be, without waiting for its imports."""
         key = (traits.libraries, traits.environment) if traits else ((), ())
         if key not in self._servers or self._servers[key].connection.closed:
-            self._servers[key] = _Server(self.folder, traits)
+            self._servers[key] = _Server(self.folder, traits, self.environment)
         return self._servers[key]
 
     def settle(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from allocbench.errors import Refusal
 from allocbench.host import driver_queries, exclusive, probes, system
 from allocbench.host.drivers import SYSTEM_DRIVER, Driver
+from allocbench.host.environments import open_environment
 from allocbench.host.links import link_kind
 from allocbench.measure import meter
 from allocbench.measure.timing import REFERENCE_VERSION
@@ -22,8 +23,13 @@ _STORED_OF_A_GPU = ("index", "name", "uuid", "total_bytes", "architecture")
 
 
 class Host:
-    def __init__(self, drivers: list[Driver], devices: Sequence[int] | None, patience: float):
-        self.drivers, self._patience = drivers, patience
+    def __init__(
+        self, drivers: list[Driver], devices: Sequence[int] | None, patience: float, own: Driver
+    ) -> None:
+        """`own` runs in this Python, which has the compiler that another environment may lack."""
+        self.drivers, self._patience, self._own = drivers, patience, own
+        self.environments = [d.forks.environment for d in drivers if d.forks.environment]
+        """Each driver's, if they are not this Python."""
         visible = drivers[0].library.gpus if drivers[0].library else []
         for index in devices or ():
             if index not in range(len(visible)):
@@ -37,22 +43,30 @@ class Host:
     @classmethod
     @contextmanager
     def open(
-        cls, drivers: Sequence[str], devices: Sequence[int] | None, patience: float | None = None
+        cls,
+        drivers: Sequence[str],
+        devices: Sequence[int] | None,
+        patience: float | None = None,
+        pythons: Sequence[str] = (),
     ) -> Iterator[Self]:
-        """Finds out what is there, without making a context on any GPU."""
+        """Finds out what is there, without making a context on any GPU. With `pythons`, the host's
+        drivers are the first one, once in each of those environments."""
         if platform.system() != "Linux":
             raise Refusal("measuring needs Linux")
         seconds = max(patience or 60, 5)
         with ExitStack() as stack:
-            found = [Driver(name, stack) for name in drivers or [SYSTEM_DRIVER]]
-            for each in found:
+            names = drivers or [SYSTEM_DRIVER]
+            found = [Driver(name, stack) for name in names]
+            elsewhere = [Driver(names[0], stack, open_environment(p, stack)) for p in pythons]
+            for each in found + elsewhere:
                 each.library = each.ask(seconds, driver_queries.identify, each.forks.folder)
             if drivers and not all(driver.library for driver in found):
                 raise Refusal(f"--driver {SYSTEM_DRIVER}: no NVIDIA driver is installed")
-            seen = {tuple(gpu.uuid for gpu in d.library.gpus) for d in found if d.library}
+            libraries = [each.library for each in found + elsewhere]
+            seen = {tuple(gpu.uuid for gpu in each.gpus) if each else () for each in libraries}
             if len(seen) > 1:
-                raise Refusal("the drivers don't see the same GPUs, so they can't be compared")
-            yield cls(found, devices, seconds)
+                raise Refusal("the sides don't see the same GPUs, so they can't be compared")
+            yield cls(elsewhere or found, devices, seconds, own=found[0])
 
     @contextmanager
     def claim(self, allow_busy: bool) -> Iterator[str | None]:
@@ -77,7 +91,7 @@ class Host:
         wanted = {(name, gpu.architecture) for name in modules for gpu in self.gpus.values()}
         cpus = {index: system.cpus_near(gpu.pci_address) for index, gpu in self.gpus.items()}
         question = (_COMPILE_SECONDS, driver_queries.compile_all, sorted(wanted))
-        return WorkerConfig(cpus, self.drivers[0].ask(*question) if wanted else {})
+        return WorkerConfig(cpus, self._own.ask(*question) if wanted else {})
 
     def probe(self, driver: Driver, config: WorkerConfig) -> dict[str, probes.Answer]:
         seconds = min(self._patience, _PROBE_SECONDS)
@@ -91,12 +105,13 @@ class Host:
 
     def environment(self, driver: Driver, own_suites: Iterable[bytes] = ()) -> dict[str, Any]:
         """Describes the software and the hardware, as a run stores them."""
+        other = driver.forks.environment
         return {
             "allocbench": metadata.version("allocbench"),
             "code": system.code_digest(own_suites),
             "reference": REFERENCE_VERSION,
-            "python": platform.python_version(),
-            "libraries": system.libraries(),
+            "python": other.version if other else platform.python_version(),
+            "libraries": other.libraries if other else system.libraries(),
             "libc": " ".join(platform.libc_ver()),
             "kernel": platform.release(),
             "cpu": system.cpu_model(),

@@ -12,7 +12,7 @@ from pathlib import Path
 from allocbench.errors import Refusal
 
 _LIBRARIES = re.compile(
-    r"(asv|numpy|torch|cuda-bindings|rmm-cu\d+|cupy-cuda\w+|nvidia-cuda-nvrtc(-cu\d+)?)"
+    r"(asv|numpy|torch|cuda-bindings|rmm(-cu\d+)?|cupy(-cuda\w+)?|nvidia-cuda-nvrtc(-cu\d+)?)"
 )
 _SOURCES = (".py", ".pyx", ".pxd", ".h", ".cu")
 
@@ -76,10 +76,10 @@ def file_digest(path: str) -> str:
 
 
 def code_digest(own_suites: Iterable[bytes] = ()) -> str:
-    """Hashes all the source, so that no move of code can leave some out."""
-    digest = hashlib.sha256(b"".join(own_suites))
-    for name in ("allocators", "allocbench", "allocbench.benchmarks"):
-        for path in sorted(Path(importlib.import_module(name).__path__[0]).rglob("*")):
-            if path.suffix in _SOURCES:
-                digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
+    """Hashes all the source, so that no move of code can leave some out. A checkout and an
+    installation of it, which have the suites in different places, give the same."""
+    packages = ("allocators", "allocbench", "allocbench.benchmarks")
+    folders = (Path(importlib.import_module(name).__path__[0]) for name in packages)
+    paths = {path for folder in folders for path in folder.rglob("*") if path.suffix in _SOURCES}
+    sources = sorted(path.read_bytes() for path in paths)
+    return hashlib.sha256(b"".join([*own_suites, *sources])).hexdigest()[:12]

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
+from allocbench.report import builds
 from allocbench.report.answer import in_order
 from allocbench.report.drivers import DriverComparison
 from allocbench.report.index import Contents
@@ -24,7 +25,7 @@ RECENT_RUNS = 30
 
 def gather(history: History, name: str | None = None) -> Contents:
     """Reads what the page shows. The run `name` goes before any other of its host."""
-    with_gpu = [entry for entry in history.entries if entry.facts.gpu]
+    with_gpu = [entry for entry in history.driver_runs if entry.facts.gpu]
     lead = with_gpu[-1] if with_gpu and name is None else history.find(name)
     found = _suite_results(history, lead, insist=name not in (None, lead.facts.host))
     tracks = [Track.of(each) for each in found if each.rankings]
@@ -34,7 +35,7 @@ def gather(history: History, name: str | None = None) -> Contents:
     for host, entries in sampled.items():
         for summary in summaries(entries):
             timelines[host].add(summary)
-    latest_on = {entry.facts.gpu: entry for entry in history.entries}
+    latest_on = {entry.facts.gpu: entry for entry in history.driver_runs}
     others = (
         _suite_results(history, entry) for gpu, entry in latest_on.items() if gpu != lead.facts.gpu
     )
@@ -58,6 +59,7 @@ def gather(history: History, name: str | None = None) -> Contents:
         {host: len(history.of_host(host)) or 1 for host in sampled},
         {host: Night.load(history.results, host) for host in sampled},
         notices,
+        builds=builds.latest(history, lead),
     )
 
 
@@ -88,7 +90,7 @@ def _suite_results(history: History, lead: StoredRun, insist: bool = False) -> l
 
 def _driver_change(history: History, lead_host: str) -> DriverComparison | None:
     """The latest change of driver on that host, or else on any, judged across the fleet."""
-    runs = [entry.facts for entry in history.entries if entry.facts.driver]
+    runs = [entry.facts for entry in history.driver_runs if entry.facts.driver]
     for host in dict.fromkeys([lead_host, *(facts.host for facts in reversed(runs))]):
         if len(pair := _latest_drivers([facts for facts in runs if facts.host == host])) == 2:
             with suppress(Refusal):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from allocbench.measure.suite import suites
-from allocbench.report import answer, copies, curves, drivers, times, trends
+from allocbench.report import answer, builds, copies, curves, drivers, times, trends
 from allocbench.report.blocks import Folded, Notice, Part, Picks, Section, absent, render
 from allocbench.report.palette import Palette
 from allocbench.report.suite_results import SuiteResults, run_marks
@@ -12,6 +12,7 @@ from allocbench.results import labels, run_tables
 from allocbench.store.nights import Night
 from allocbench.store.run import Facts, Status, case_label
 from allocbench.text.document import Heading, Table
+from allocbench.verdict.comparison import Comparison
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Contents:
     nights: Mapping[str, Night | None]
     notices: list[str] = field(default_factory=list)
     footer: list[Part] = field(default_factory=list)
+    builds: list[Comparison] = field(default_factory=list)
 
 
 def page(contents: Contents) -> str:
@@ -42,9 +44,11 @@ def page(contents: Contents) -> str:
         for name in order
     ]
     trade = times.against_memory(found, palette) or _absent("time against memory", order[0])
+    judged = builds.parts(contents.builds)
     sections += [
         Section("memory", "What does speed cost in memory?", [trade]),
         Section("drivers", "Is the new driver safe?", drivers.parts(contents.change, palette)),
+        *([Section("builds", "Is the new library or build safe?", judged)] if judged else []),
         Section("history", "Has anything changed over the nights?", _history(contents, palette)),
         Section("hosts", "Do the hosts agree?", _hosts(contents, palette)),
         Section("more", "Every other metric and case", contents.footer),
@@ -65,6 +69,7 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
         first = labels.describe(next(iter(runs.values())))
         source = f"{first}, and {len(runs) - 1} more of that host's"
     parts: list[Part] = [f"From {source}.", drivers.verdict(contents.change)]
+    parts += map(builds.verdict, contents.builds)
     for facts in runs.values():
         if caveats := " ".join(labels.caveats(facts)):
             names = ", ".join(each.suite for each in found if each.run.facts.id == facts.id)

@@ -13,6 +13,7 @@ from allocbench.store.run import Row, Run
 _COLUMNS = (
     "run host gpu driver suite allocator params status reason metric unit value low high samples"
 )
+_FACTS = ("profile", "complete", "disturbed", "side")
 _FIGURES = ("unit", "value", "low", "high", "samples")
 
 
@@ -90,7 +91,7 @@ def records(runs: Iterable[Run]) -> list[dict[str, Any]]:
     """The lines of all those runs, with the same keys in each and one key for each parameter."""
     found = []
     for run in runs:
-        facts = {key: getattr(run.facts, key) for key in ("profile", "complete", "disturbed")}
+        facts = {key: getattr(run.facts, key) for key in _FACTS}
         for row, line in _lines(run):
             line |= {"processes": len(line.pop("samples") or ()), **facts}
             line |= {"case": row.case, "workload_hash": row.workload_hash}

@@ -22,7 +22,8 @@ def with_weights(metric: str) -> str:
 def describe(facts: Facts) -> str:
     hardware = f"{facts.gpu}, driver {facts.driver_label}" if facts.gpu else "no GPU"
     when = facts.started[:16].replace("T", " ")
-    return f"run {facts.id[:8]} on {facts.host} ({hardware}), {when} UTC"
+    side = f" of {facts.side}" if facts.side else ""
+    return f"run {facts.id[:8]}{side} on {facts.host} ({hardware}), {when} UTC"
 
 
 def rounds(facts: Facts) -> str:

@@ -1,19 +1,16 @@
 """Finds out what can run on this host, by real calls in throw-away processes."""
 
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import allocators
 from allocators import Memory, Spec, SpecError, Unsupported
-from allocbench.host import driver_queries, noise, nvml, probes
+from allocbench.host import noise, nvml, probes
 from allocbench.host.exclusive import Busy
 from allocbench.host.machine import Host
 from allocbench.measure.suite import suites
 from allocbench.runner.diagnosis import diagnose
 from allocbench.runner.plan import NO_DRIVER, why_not_here
-
-_PROBE_SECONDS = 60
 
 
 def examine(driver: str | None, devices: list[int] | None) -> dict[str, Any]:
@@ -67,7 +64,5 @@ def _allocators(host: Host, locked: str | None) -> dict[str, dict[str, Any]]:
             forks.prepare(spec.traits)
             to_try.append(spec)
     for spec in to_try:
-        task = partial(driver_queries.try_allocator, spec.text, host.devices[:1])
-        outcome = forks.run(task, _PROBE_SECONDS, spec.traits)
-        reasons[spec.text] = outcome.results[0] if outcome.results else outcome.failure
+        reasons[spec.text] = host.drivers[0].why_not(spec.text, host.devices)
     return {name: _answer(reason) for name, reason in reasons.items()}

@@ -1,9 +1,9 @@
-"""From a request to run files that fill with samples, one for each driver."""
+"""From a request to run files that fill with samples, one for each side."""
 
 import secrets
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +15,11 @@ from allocbench.host.drivers import Driver
 from allocbench.host.exclusive import Busy, locked
 from allocbench.host.machine import Host
 from allocbench.runner import resuming
-from allocbench.runner.plan import Plan, Planner
+from allocbench.runner.plan import Plan, plugin_hashes
 from allocbench.runner.progress import progress
 from allocbench.runner.request import Request
 from allocbench.runner.schedule import DriverRun, Schedule
+from allocbench.runner.sides import plan_sides
 from allocbench.store import files
 from allocbench.store.files import RunFile
 from allocbench.store.history import History
@@ -62,8 +63,17 @@ class Measurement:
         return [side.file for side in self.sides]
 
     def take(self, rounds: range, rows: set[int] | None = None) -> None:
+        self._take(rounds, lambda run, row: rows is None or row in rows)
+
+    def take_suspects(self, rounds: range) -> None:
+        self._take(rounds, lambda run, row: row in (run.suspects or ()))
+
+    def _take(self, rounds: range, is_wanted: Callable[[Run, int], bool]) -> None:
         with progress() as watch:
-            self.schedule.run(self.sides, rounds, watch, rows)
+            self.schedule.run(self.sides, rounds, watch, is_wanted)
+        for side in self.sides:  # each worker loads a plugin afresh
+            if plugin_hashes(side.jobs) != side.file.run.environment["plugins"]:
+                side.file.mark_disturbed("a plugin's file changed while it was measured")
 
 
 @contextmanager
@@ -80,27 +90,32 @@ def measurement(
         request = resuming.stored_request(unfinished[0].run, request)
     request.check()
     saving.check_writable(options.results)
-    with Host.open(request.drivers, request.devices, request.timeout) as host, ExitStack() as stack:
+    opening = Host.open(request.drivers, request.devices, request.timeout, request.pythons)
+    with opening as host, ExitStack() as stack:
         disturbed = _claim(host, options, stack)
-        plan = Planner(request, host).plan()
-        schedule = Schedule(host, plan.jobs)
+        sides = plan_sides(request, host)
+        schedule = Schedule(host, [job for side in sides for job in side.plan.jobs])
         group = unfinished[0].run.facts.group if unfinished else secrets.token_hex(8)
-        runs = [new_run(request, plan, host, each, options.host, group) for each in host.drivers]
+        runs = [new_run(request, s.plan, host, s.driver, options.host, group) for s in sides]
+        for side, run in zip(sides, runs, strict=True):
+            run.facts.on_trial, run.facts.side = side.on_trial, side.name
         resuming.check_unchanged(unfinished, runs)
         for file in unfinished:
             stack.enter_context(locked(file.run.facts.id, f"run {file.run.facts.id[:8]}"))
             file.drop_torn_line()
         made = list(unfinished)
-        for driver, run in list(zip(host.drivers, runs, strict=True))[len(made) :]:
+        for side, run in list(zip(sides, runs, strict=True))[len(made) :]:
             run.request |= resuming.rule_options(rule) if rule else {}
-            answers = host.probe(driver, schedule.config) if options.probe else {}
+            probed = options.probe and run.facts.stands_for_driver  # probes ask the driver alone
+            answers = host.probe(side.driver, schedule.config) if probed else {}
             run.probes = probes.to_stored(answers)
             run.facts.started = files.now(after=made[-1].run.facts.started if made else None)
             stack.enter_context(locked(run.facts.id, f"run {run.facts.id[:8]}"))
             made.append(RunFile.create(options.results, run))
         for file in made if disturbed else ():
             file.mark_disturbed(str(disturbed))
-        underway = Measurement([*map(DriverRun, host.drivers, made)], schedule)
+        pairs = zip(sides, made, strict=True)
+        underway = Measurement([DriverRun(s.driver, f, s.plan.jobs) for s, f in pairs], schedule)
         underway.take(range(request.round_count))
         yield underway
         for file in made:
@@ -146,5 +161,5 @@ def new_run(request: Request, plan: Plan, host: Host, driver: Driver, name: str,
     suites = {suite.name: suite.info for suite, _ in request.chosen_suites}
     rows = [replace(row, samples=[]) for row in plan.rows]
     environment = host.environment(driver, [file.source for file in request.suite_files.values()])
-    environment["plugins"] = plan.plugin_hashes()
+    environment["plugins"] = plugin_hashes(plan.jobs)
     return Run(facts, request.to_stored(), environment, {}, suites, rows)

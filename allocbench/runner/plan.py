@@ -28,10 +28,11 @@ class Plan:
     rows: list[Row] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
 
-    def plugin_hashes(self) -> dict[str, str]:
-        """Hashes each plugin's library as it is now, by the allocator's spec."""
-        paths = {job.setup.allocator: job.setup.traits.plugin for job in self.jobs}
-        return {spec: system.file_digest(path) for spec, path in paths.items() if path}
+
+def plugin_hashes(jobs: Sequence[Job]) -> dict[str, str]:
+    """Hashes each plugin's library as it is now, by the allocator's spec."""
+    paths = {job.setup.allocator: job.setup.traits.plugin for job in jobs}
+    return {spec: system.file_digest(path) for spec, path in paths.items() if path}
 
 
 class Planner:

@@ -10,6 +10,7 @@ from allocators import Spec, Unsupported, names
 from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
 from allocbench.host.drivers import SYSTEM_DRIVER
+from allocbench.host.environments import interpreter
 from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
 from allocbench.measure.suite_file import SuiteFile, split_path
 from allocbench.traces import Trace, read
@@ -40,6 +41,10 @@ class Request:
     timeout: float | None = None
     left_out: list[str] = field(default_factory=list)
     """Allocators' names."""
+    pythons: list[str] = field(default_factory=list)
+    old: str | None = None
+    new: str | None = None
+    """With `old`: the specs of two allocators, or of two builds of one."""
 
     def check(self) -> None:
         """Raises for anything that is wrong whatever the host."""
@@ -49,7 +54,8 @@ class Request:
             raise Refusal(f"rounds must be a whole number from 1 to 1000, not {self.rounds!r}")
         if self.timeout is not None and not 0 < self.timeout <= 86400:
             raise Refusal(f"timeout must be from 1 to 86400 seconds, not {self.timeout!r}")
-        for spec in self.allocators + self.extra_allocators:
+        self._check_sides()
+        for spec in [*self.allocators, *self.extra_allocators, *filter(None, (self.old, self.new))]:
             try:
                 Spec.parse(spec)
             except Unsupported:
@@ -63,6 +69,24 @@ class Request:
             takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
             raise Refusal(f"none of the chosen suites takes --workload; use -s {takers}")
         _ = self.trace
+
+    def _check_sides(self) -> None:
+        has_pair = (self.old, self.new) != (None, None)
+        if has_pair and not (self.old and self.new):
+            raise Refusal("--old and --new go together, and each takes an allocator's spec")
+        if has_pair and (self.allocators or self.extra_allocators or self.left_out):
+            raise Refusal(
+                "--old and --new name the allocators, so leave out -a, --with and --without"
+            )
+        if not all(self.pythons):
+            raise Refusal("--python is empty; name a Python, or an environment's folder")
+        ways = {
+            "several of --driver": len(self.drivers) > 1,
+            "--python": self.pythons,
+            "--old and --new": has_pair,
+        }
+        if len(given := [way for way, is_given in ways.items() if is_given]) > 1:
+            raise Refusal(f"a verdict is on one change: give {given[0]} or {given[1]}, not both")
 
     def to_stored(self) -> dict[str, Any]:
         """The options as a run file has them."""
@@ -80,6 +104,7 @@ class Request:
             self,
             suites=[_anchored_suite(spec) for spec in self.suites],
             drivers=drivers,
+            pythons=[*map(interpreter, self.pythons)],
             workload_path=self.workload_path and _absolute(self.workload_path),
         )
 

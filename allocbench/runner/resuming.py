@@ -1,6 +1,6 @@
 """Picks up runs that were stopped, if nothing that bears on their figures has changed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ def rule_options(rule: Rule) -> dict[str, float]:
 
 def unfinished(history: History, host: str) -> list[RunFile]:
     """The host's latest run that was stopped, with those that were interleaved with it."""
-    entries = history.of_host(host)
+    entries = history.all_of_host(host)
     group = next((e.facts.group for e in reversed(entries) if not e.facts.complete), None)
     return [RunFile(entry.path) for entry in entries if entry.facts.group == group]
 
@@ -61,12 +61,22 @@ def check_is_tonights(history: History, host: str, request: Request, rule: Rule)
     """Refuses to let a night finish any run but the host's latest, or one that it would not have
     started itself. A night's result is taken as news, and may join the baseline."""
     if stopped := unfinished(history, host):
-        run, latest = stopped[0].run, history.of_host(host)[-1].facts
+        run, latest = stopped[0].run, history.all_of_host(host)[-1].facts
         if latest.group != run.facts.group:
             raise Unresumable(
                 f"can't resume run {run.facts.id[:8]}: run {latest.id[:8]} was made after it"
             )
         _check_options(run, request.to_stored() | rule_options(rule))
+
+
+def _other_changes(stored: Run, planned: Run) -> Iterator[str]:
+    """Finds another build of a plugin, or another card, where the stored run tells."""
+    for spec, digest in stored.environment.get("plugins", {}).items():
+        if planned.environment["plugins"].get(spec) != digest:
+            yield f"the library of {spec} has changed"
+    for before, now in zip(stored.environment["gpus"], planned.environment["gpus"], strict=False):
+        if before.get("uuid", now["uuid"]) != now["uuid"]:
+            yield f"GPU {now['index']} is another card"
 
 
 def check_unchanged(files: list[RunFile], planned: list[Run]) -> None:
@@ -77,6 +87,7 @@ def check_unchanged(files: list[RunFile], planned: list[Run]) -> None:
         ]
         if (before := stored.facts.driver_label) != run.facts.driver_label:
             changed.insert(0, f"the driver has changed from {before} to {run.facts.driver_label}")
+        changed += _other_changes(stored, run)
         if [(r.key, r.workload_hash) for r in stored.rows] != [
             (r.key, r.workload_hash) for r in run.rows
         ]:

@@ -16,13 +16,14 @@ from allocbench.text.terminal import tell
 from allocbench.text.units import count
 from allocbench.verdict.changes import Rule
 from allocbench.verdict.comparison import CONFIRMING_ROUNDS, Comparison, compare, worst
+from allocbench.verdict.pairing import paired_with
 
 
 @dataclass
 class Finished:
     files: list[RunFile]
     comparisons: list[Comparison]
-    """The first driver against the baseline, if there is one; then the others against the first."""
+    """The first side against the baseline, if there is one; then the others against the first."""
 
     @property
     def runs(self) -> list[Run]:
@@ -76,16 +77,17 @@ def _comparisons(files: list[RunFile], rule: Rule, baseline: Sequence[Run]) -> l
 
 
 def _measure_suspects(underway: Measurement, rule: Rule, baseline: Sequence[Run]) -> None:
-    first = underway.files[0].run
-    if first.suspects is not None:
-        rows = set(first.suspects)
-    else:
-        comparisons = _comparisons(underway.files, rule, baseline)
-        rows = {row for each in comparisons if not each.void for row in each.suspect_rows(first)}
-        if baseline:  # its runs measured each case after the others in the same process
-            rows = underway.schedule.with_their_jobs(rows)
-    if rows:
+    last = underway.files[-1].run
+    if last.suspects is None:  # no side has had a further round, as all are named before that
+        comparisons = [c for c in _comparisons(underway.files, rule, baseline) if not c.void]
         for file in underway.files:
-            file.name_suspects(sorted(rows))
-        tell(f"Measuring {count(len(rows), 'suspect row')} for {CONFIRMING_ROUNDS} more rounds.")
-        underway.take(range(first.facts.rounds, first.facts.rounds + CONFIRMING_ROUNDS), rows)
+            run = paired_with(file.run, last)
+            rows = {row for each in comparisons for row in each.suspect_rows(run)}
+            if baseline:  # its runs measured each case after the others in the same process
+                rows = underway.schedule.with_their_jobs(rows)
+            if rows:
+                file.name_suspects(sorted(rows))
+    if last.suspects:
+        suspects = count(len(last.suspects), "suspect row")
+        tell(f"Measuring {suspects} for {CONFIRMING_ROUNDS} more rounds.")
+        underway.take_suspects(range(last.facts.rounds, last.facts.rounds + CONFIRMING_ROUNDS))

@@ -1,8 +1,8 @@
-"""Takes the samples: in each round, every job on every driver once, in shuffled order."""
+"""Takes the samples: in each round, every job of every side once, in shuffled order."""
 
 import random
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
@@ -20,10 +20,11 @@ from allocbench.store.run import Row, Run, Sample, Status
 
 @dataclass(frozen=True)
 class DriverRun:
-    """A driver, and the run that its samples go to."""
+    """One side: its driver, the run that its samples go to, and the jobs that take them."""
 
     driver: Driver
     file: RunFile
+    jobs: Sequence[Job]
 
 
 class Step(NamedTuple):
@@ -51,19 +52,19 @@ class Schedule:
         sides: Sequence[DriverRun],
         rounds: range,
         watch: Callable[[Step], None],
-        rows: Collection[int] | None = None,
+        is_wanted: Callable[[Run, int], bool],
     ) -> None:
-        """Takes the samples of those rounds that the runs lack, for those rows or for all."""
+        """Takes the samples of those rounds that the runs lack, for the rows that are wanted."""
 
         def remaining(number: int, side: DriverRun, job: Job) -> list[int]:
-            wanted = (row for row in job.cases if rows is None or row in rows)
+            wanted = (row for row in job.cases if is_wanted(side.file.run, row))
             return [row for row in wanted if _lacks(side.file.run.rows[row], number, rounds)]
 
         for driver in self._host.drivers:
             driver.forks.settle()
         queue = []
         for number in rounds:
-            turns = [(number, side, job) for side in sides for job in self._jobs]
+            turns = [(number, side, job) for side in sides for job in side.jobs]
             queue += random.sample(turns, len(turns))
         done = 0
         while queue := [turn for turn in queue if remaining(*turn)]:
