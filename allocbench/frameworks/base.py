@@ -41,6 +41,10 @@ class Framework:
     """By the backend's name."""
     offers: tuple[str, ...] = ()
     """The candidates that it brings, plain ones first. `{1.1}` is 1.1 times the requested peak."""
+    library: str = ""
+    """Part of the path of a shared library that only a process with this framework loads."""
+    in_use: str = ""
+    """A Python expression for its current allocator, which shows if a program replaces ours."""
 
     def recipe(self, allocator: str) -> Recipe | None:
         """Returns the recipe for a spec, or None if this framework can't deploy it."""

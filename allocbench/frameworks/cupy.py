@@ -46,6 +46,8 @@ FRAMEWORK = Framework(
     name="cupy",
     title="CuPy",
     default="cupy-pool",
+    library="cupy/cuda/memory.",
+    in_use="cupy.cuda.get_allocator()",
     recipes={
         "cupy-pool": _built_in("cupy.get_default_memory_pool().malloc"),
         "cuda-malloc": _wrapped(_built_in("None")),

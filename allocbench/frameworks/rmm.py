@@ -58,6 +58,8 @@ FRAMEWORK = Framework(
     name="rmm",
     title="RMM",
     default="cuda-malloc",
+    library="librmm",
+    in_use="rmm.mr.get_per_device_resource(0)",
     recipes={
         "cuda-malloc": Recipe("python", lines, memory_caveats),
         "async-pool": Recipe("python", lines, memory_caveats, ("release", "prime")),

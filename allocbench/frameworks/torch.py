@@ -54,6 +54,7 @@ FRAMEWORK = Framework(
     name="torch",
     title="PyTorch",
     default="torch",
+    library="libc10_cuda",
     recipes={
         "torch": Recipe("shell", _lines, _caveats, _SETTINGS, _variables),
         **{
