@@ -3,6 +3,7 @@
 from typing import Any
 
 from allocators.sizes import format_size
+from allocbench.memory import driver_time
 from allocbench.text.document import Document, Heading, Table
 from allocbench.text.units import count
 
@@ -26,6 +27,7 @@ def document(name: str, found: dict[str, Any]) -> Document:
         for each in found["devices"]
     ]
     parts += [Heading("Devices"), Table(["device", "allocations", "peak"], devices, (0, 1, 2))]
+    parts += driver_time.document(found["driver_time"])
     if bins := found["histogram"]:
         most = max(each["allocations"] for each in bins)
         lines = [

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from allocbench.memory import driver_time
 from allocbench.traces.trace import Trace
 
 
@@ -43,6 +44,7 @@ def describe(trace: Trace) -> dict[str, Any]:
             for device, peak in trace.peaks.items()
         ],
         "histogram": _histogram(trace),
+        "driver_time": driver_time.describe(trace),
     }
 
 
