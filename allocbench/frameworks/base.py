@@ -29,6 +29,8 @@ class Recipe:
     """The environment that does the same, where the framework reads one."""
     wrapper_seconds: float = 0
     """What the framework adds to each call of an allocator that was timed without it."""
+    shown_by: Callable[[Spec], str | None] | None = None
+    """The `Kind` of driver call that a program must make if the setting has taken effect."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,17 @@ class Framework:
     """Part of the path of a shared library that only a process with this framework loads."""
     in_use: str = ""
     """A Python expression for its current allocator, which shows if a program replaces ours."""
+    parse: Callable[[str], Spec] = Spec.parse
+    """A framework whose allocator is no backend of ours reads its own specs."""
+
+    def shown_by(self, allocator: str) -> str | None:
+        recipe = self.recipe(allocator)
+        return recipe.shown_by(self.parse(allocator)) if recipe and recipe.shown_by else None
 
     def recipe(self, allocator: str) -> Recipe | None:
         """Returns the recipe for a spec, or None if this framework can't deploy it."""
         try:
-            spec = Spec.parse(allocator)
+            spec = self.parse(allocator)
         except (SpecError, Unsupported):  # a stored run may name a backend that isn't installed
             return None
         found = self.recipes.get(spec.name)
@@ -58,11 +66,11 @@ class Framework:
     def snippet(self, allocator: str) -> Snippet | None:
         if (recipe := self.recipe(allocator)) is None:
             return None
-        spec = Spec.parse(allocator)
+        spec = self.parse(allocator)
         code = "\n".join(recipe.lines(spec)) + "\n"
         return Snippet(self.name, recipe.language, code, recipe.caveats(spec))
 
     def environment(self, allocator: str) -> dict[str, str] | None:
         """Returns the variables that set this framework's own option, or None if it has none."""
         recipe = self.recipe(allocator)
-        return recipe.variables(Spec.parse(allocator)) if recipe and recipe.variables else None
+        return recipe.variables(self.parse(allocator)) if recipe and recipe.variables else None

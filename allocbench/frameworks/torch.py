@@ -36,6 +36,11 @@ def _caveats(spec: Spec) -> list[str]:
     return [ipc] if spec.settings.get("expandable") else []
 
 
+def _shown_by(spec: Spec) -> str:
+    is_mapped = spec.settings.get("expandable")
+    return "STREAM_ORDERED" if spec.traits.driver_pool else "MAPPED" if is_mapped else "PLAIN"
+
+
 def _pluggable_lines(spec: Spec) -> list[str]:
     return rmm.lines_under(spec, "torch", "torch.cuda.memory.change_current_allocator")
 
@@ -56,7 +61,7 @@ FRAMEWORK = Framework(
     default="torch",
     library="libc10_cuda",
     recipes={
-        "torch": Recipe("shell", _lines, _caveats, _SETTINGS, _variables),
+        "torch": Recipe("shell", _lines, _caveats, _SETTINGS, _variables, shown_by=_shown_by),
         **{
             name: Recipe("python", _pluggable_lines, _pluggable_caveats, settings)
             for name, settings in rmm.SUBALLOCATORS.items()
