@@ -1,17 +1,16 @@
 """Shows asv the stored runs as if each were a commit. `asv.conf.json` loads this module."""
 
 import os
-import tempfile
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
-from asv.commands.compare import Compare
 from asv.environment import ExistingEnvironment
 from asv.repo import NoSuchNameError, Repo
+from asv.util import UserError
 
+from allocbench.asv_bridge import commands
 from allocbench.asv_bridge.catalogue import all_benchmarks
 from allocbench.asv_bridge.run_record import ENVIRONMENT_NAME, timestamp_ms
 from allocbench.errors import Refusal
@@ -31,34 +30,22 @@ CONFIGURATION = {
 SCRATCH_VARIABLE = "ALLOCBENCH_SCRATCH"
 """Where a bare `asv run` keeps a measurement for the several benchmarks that report it."""
 
-_scratch: list[tempfile.TemporaryDirectory[str]] = []
-_stock_compare, _stock_load = Compare.run_from_conf_args, Benchmarks.load
+_stock_load = Benchmarks.load
 
 
 def setup() -> None:
     """asv's hook for a plugin that has been loaded."""
-    _scratch.append(tempfile.TemporaryDirectory(prefix="allocbench-asv-"))
-    os.environ[SCRATCH_VARIABLE] = _scratch[-1].name
-    # asv has no hook for either.
-    Compare.run_from_conf_args = staticmethod(_compare)
-    Benchmarks.load = staticmethod(_load_benchmarks)
-
-
-def _compare(conf: Any, args: Any) -> Any:
-    """Takes --machine from the two runs, if they are of one host."""
-    history = History(Path(conf.repo))
-    with suppress(Refusal):
-        hosts = {history.find(name).facts.host for name in (args.revision1, args.revision2)}
-        if args.machine is None and len(hosts) == 1:
-            args.machine = hosts.pop()
-    return _stock_compare(conf, args)
+    os.environ[SCRATCH_VARIABLE] = commands.scratch_folder()
+    commands.install()
+    Benchmarks.load = staticmethod(_load_benchmarks)  # asv has no hook for it
 
 
 def _load_benchmarks(conf: Any, regex: Any = None) -> Any:
     """Falls back on the catalogue. Git leaves out the stored list, which any host may write."""
-    if os.path.exists(Benchmarks.get_benchmark_file_path(conf.results_dir)):
+    try:
         return _stock_load(conf, regex)
-    return Benchmarks(conf, all_benchmarks().values(), regex)
+    except UserError:
+        return Benchmarks(conf, all_benchmarks().values(), regex)
 
 
 class ThisPython(ExistingEnvironment):
@@ -79,8 +66,8 @@ class Runs(Repo):
     _default_branch = "runs"
 
     def __init__(self, url: str, mirror_path: str) -> None:
-        self._history = History(Path(url))
-        self._facts = {entry.facts.id: entry.facts for entry in self._history.entries}
+        self.history = History(Path(url))
+        self._facts = {entry.facts.id: entry.facts for entry in self.history.driver_runs}
         self._ids = list(self._facts)
         self._position = {run_id: index for index, run_id in enumerate(self._ids)}
 
@@ -97,7 +84,7 @@ class Runs(Repo):
         if name in (None, "HEAD", self._default_branch):
             return self._ids[-1] if self._ids else None
         try:
-            return self._history.find(name).facts.id
+            return self.history.find(name).facts.id
         except Refusal as error:
             raise NoSuchNameError(str(error)) from error
 
@@ -127,11 +114,11 @@ class Runs(Repo):
     def get_range_spec(self, commit_a: str, commit_b: str) -> str:
         return f"{commit_a}..{commit_b}"
 
-    def get_new_range_spec(self, latest_result: str, branch: str | None = None) -> str:
-        return f"{latest_result}..HEAD"
-
     def get_hashes_from_range(self, range: str) -> list[str]:
         after, dots, last = range.rpartition("..")
-        start = self._position[str(self.get_hash_from_name(after))] + 1 if dots else 0
-        end = self._position[str(self.get_hash_from_name(last or None))] + 1
-        return self._ids[start:end][::-1]
+        return self._ids[self._count_to(after) if dots else 0 : self._count_to(last)][::-1]
+
+    def _count_to(self, name: str) -> int:
+        if (commit := self.get_hash_from_name(name or None)) not in self._position:
+            raise NoSuchNameError(f"{name or 'HEAD'} names no run of a host's history")
+        return self._position[commit] + 1

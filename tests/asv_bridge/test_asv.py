@@ -1,12 +1,14 @@
 """Stock asv commands, with the checkout's configuration."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from asv import commands
 
 from allocbench.asv_bridge.plugin import CONFIGURATION
 from allocbench.store.history import History
@@ -71,7 +73,7 @@ def test_a_bare_asv_run_measures_and_prints_but_stores_nothing(cli, asv):
     ]
     assert len(cells) == 2
     assert all(cell[0].isdigit() for cell in cells), text
-    assert History(cli.results).entries == []
+    assert not cli.results.exists()
 
 
 @pytest.mark.parametrize(
@@ -86,3 +88,66 @@ def test_a_fresh_clone_with_several_hosts_needs_no_set_up(cli, asv, command, tex
     for host in ROOT.glob("results/reference-*"):
         shutil.copytree(host, cli.results / host.name)
     assert text in asv(*command.split())
+
+
+REFUSED = {
+    "find reference-h200@580..reference-h200@590 -b hot_load": "report",
+    "continuous reference-h200@580 reference-h200@590": "compare",
+    "profile churn.Churn.track_per_call": "run",
+    "rm -y benchmark=*": "nightly",
+    "run NEW": "run",
+    "run HEAD": "run",
+    "run --set-commit-hash reference-h200@580": "run",
+    "run -E virtualenv": "run --python",
+    "check -E virtualenv": "run --python",
+    "setup": "doctor",
+    "show nonsense": "show",
+    "show 968a740d": "show",
+    "compare 580 590": "compare",
+    "compare reference-h200 reference-calibration": "compare",
+    "publish -o results": "report",
+    "publish -o .": "report",
+    "publish -o results/reference-h200": "report",
+    "publish nonsense..HEAD": "report",
+    "gh-pages --no-push": "report",
+    "preview": "report --serve",
+}
+WORKING = ("update", "quickstart", "machine --yes", "show 85cc97c9", "publish")
+EACH_IN_TURN = """
+import io, json, sys
+from contextlib import redirect_stderr, redirect_stdout
+from asv.main import main
+
+for words in json.loads(sys.argv[1]):
+    sys.argv, text = ["asv", *words.split()], io.StringIO()
+    with redirect_stdout(text), redirect_stderr(text):
+        try:
+            main()
+        except SystemExit as end:
+            code = end.code
+    print(json.dumps([code, text.getvalue()]))
+"""
+
+
+@pytest.mark.usefixtures("asv")
+def test_each_stock_command_works_or_is_refused_in_one_line_and_changes_no_run(cli):
+    for host in ROOT.glob("results/reference-*"):
+        shutil.copytree(host, cli.results / host.name)
+    (cli.results / "benchmarks.json").write_text("{")
+    next(cli.results.glob("*/*e730fe6d.jsonl")).unlink()  # asv's record of it stays
+    files = {path: path.read_bytes() for path in cli.results.rglob("*.*")}
+    tried = [*REFUSED, *WORKING]
+    assert {each.split()[0] for each in tried} | {"help"} == {*commands.make_argparser()[1].choices}
+
+    command = [sys.executable, "-c", EACH_IN_TURN, json.dumps(tried)]
+    environment = cli.env | {"HOME": str(cli.folder)}
+    lines = subprocess.check_output(
+        command, cwd=cli.folder, env=environment, input="1\n", text=True
+    )
+    for words, (code, text) in zip(tried, map(json.loads, lines.splitlines()), strict=True):
+        if words in REFUSED:
+            assert code == 2, (words, text)
+            assert re.fullmatch(rf"asv \S+: .*`allocbench {REFUSED[words]}.*\n", text), text
+        else:
+            assert code == (words == "quickstart"), (words, text)  # which finds its files there
+    assert {path: path.read_bytes() for path in cli.results.rglob("*.*")} == files
