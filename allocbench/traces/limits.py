@@ -36,6 +36,9 @@ IDS = 1 << 16
 """Of streams, of threads and of devices."""
 TOTAL_BYTES = 1 << 62
 """Of all blocks together, so that no sum overflows."""
+REQUEST_BYTES = 1 << 48
+"""A failed request for more than any address space holds is a size that overflowed."""
+SITE_CHARS = 200
 
 
 def check(amount: float, limit: int, what: str) -> None:

@@ -1,12 +1,14 @@
 """Pairs each free with its allocation, by address."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocbench.traces import limits
 from allocbench.traces.building import counted
+from allocbench.traces.tables import FAILURE, TRIM, UNKNOWN
 from allocbench.traces.trace import EVENT, Trace, TraceError
 
 CALL = np.dtype(
@@ -19,7 +21,12 @@ CALL = np.dtype(
         ("thread", "<u8"),
     ]
 )
-"""One successful call as it was recorded. Streams and threads are any distinct numbers."""
+"""One call as it was recorded. Streams and threads are any distinct numbers."""
+
+FAILED = (1 << 64) - 2
+"""The address of a request for `size` bytes that failed."""
+EMPTIED = (1 << 64) - 3
+"""The address of a call that emptied the cache of `device`."""
 
 PACED_CALL = np.dtype([*CALL.descr, ("idle", "?")])
 """The same, and whether the stream had no work left."""
@@ -37,6 +44,21 @@ def as_calls(rows: Sequence[Call]) -> NDArray[np.void]:
         ) from error
 
 
+@dataclass(frozen=True)
+class Paired:
+    """A Trace, and how it relates to the calls that it was built from."""
+
+    trace: Trace
+    origins: NDArray[np.intp]
+    """For each block, the call that describes it."""
+    failed: NDArray[np.intp]
+    """For each failure, its call."""
+    places: NDArray[np.intp]
+    """For each call, and for the end, the number of events before it."""
+    streams: dict[tuple[int, int], int]
+    """The number of each device's handle."""
+
+
 def from_calls(
     format: str, calls: NDArray[np.void], preexisting: int = 0, warnings: tuple[str, ...] = ()
 ) -> Trace:
@@ -44,16 +66,55 @@ def from_calls(
 
     An address that is freed before it is ever allocated was live before the recording too.
     """
+    return pair(format, calls, preexisting, warnings).trace
+
+
+def pair(
+    format: str, calls: NDArray[np.void], preexisting: int = 0, warnings: tuple[str, ...] = ()
+) -> Paired:
+    """Does the work of `from_calls`."""
     limits.check(len(calls), limits.CALLS, "calls")
+    fails, empties = calls["address"] == FAILED, calls["address"] == EMPTIED
+    failed = np.flatnonzero(fails & (calls["size"] > 0) & (calls["size"] < limits.REQUEST_BYTES))
+    empty = (calls["size"] == 0) & ~fails & ~empties
+    warnings += counted(
+        {
+            "failed requests, which are not among the allocations": len(failed),
+            "failed requests of no possible size, dropped": int(fails.sum()) - len(failed),
+            "zero-byte requests dropped": int((empty & ~calls["frees"]).sum()),
+        }
+    )
+    is_kept = ~(fails | empties | empty)
+    kept = np.flatnonzero(is_kept)
+    plain = calls if len(kept) == len(calls) else calls.compress(is_kept)
+    trace, origins, places, streams = _pair(
+        format, plain, int(is_kept[:preexisting].sum()), warnings
+    )
+    places = places[np.append(0, np.cumsum(is_kept))]
+
+    failures, trims = np.zeros(len(failed), FAILURE), np.zeros(int(empties.sum()), TRIM)
+    failures["place"], trims["place"] = places[failed], places[:-1][empties]
+    failures["device"], trims["device"] = calls["device"][failed], calls["device"][empties]
+    failures["size"] = calls["size"][failed]
+    failures["reserved"] = failures["device_free"] = UNKNOWN
+    keys = calls[failed][["device", "stream"]].tolist()
+    numbers = [streams.setdefault(key, len(streams)) for key in keys]
+    limits.check(len(streams), limits.IDS, "streams")
+    failures["stream"] = numbers
+    limits.check(failures["size"].sum(dtype=np.float64), limits.TOTAL_BYTES // 4, "bytes failed")
+    trace = replace(
+        trace, failures=failures if len(failures) else None, trims=trims if len(trims) else None
+    )
+    return Paired(trace, kept[origins], failed, places, streams)
+
+
+def _pair(
+    format: str, calls: NDArray[np.void], preexisting: int, warnings: tuple[str, ...]
+) -> tuple[Trace, NDArray[np.intp], NDArray[np.intp], dict[tuple[int, int], int]]:
+    """Pairs calls that all take or give at least a byte. Returns some of `Paired`'s fields."""
     if (calls["size"] < 0).any():
         raise TraceError("has a block of negative size; record it again")
     limits.check(calls["size"].sum(dtype=np.float64), limits.TOTAL_BYTES, "bytes in all")
-
-    empty = calls["size"] == 0
-    preexisting -= int(empty[:preexisting].sum())
-    empty_requests = int((empty & ~calls["frees"]).sum())
-    if empty.any():
-        calls = calls.compress(~empty)
 
     frees = calls["frees"].copy()
     previous = _previous_at_address(calls)
@@ -64,7 +125,6 @@ def from_calls(
     resized = frees & was_live & (calls["size"] != calls["size"][previous])
     warnings += counted(
         {
-            "zero-byte requests dropped": empty_requests,
             "frees with no allocation, taken as blocks live before recording": len(unmatched),
             "frees of an address that was already free, dropped": int(repeated.sum()),
             "allocations at an address in use, whose block was taken as freed": len(reused),
@@ -93,11 +153,19 @@ def from_calls(
         streams = _numbered(streams.astype(np.uint32) * limits.IDS + devices, "streams")
     events["stream"] = streams
     events["thread"] = _numbered(calls["thread"][call], "threads")
+    made = (~repeated).astype(np.intp)  # the events of each call
+    made[reused] += 1
+    places = np.append(0, np.cumsum(made))
+    places[preexisting:] += len(unmatched)
     preexisting += len(unmatched)
     defaults = tuple(np.unique(streams[np.isin(handles, _DEFAULT_STREAMS)]).tolist())
     idle = calls["idle"][origin] if calls.dtype == PACED_CALL else None
     blocks = calls["size"][origin], calls["device"][origin]
-    return Trace(format, *blocks, events, preexisting, warnings, None, defaults, idle)
+    trace = Trace(format, *blocks, events, preexisting, warnings, None, defaults, idle)
+    users = np.zeros(int(streams.max()) + 1 if len(streams) else 0, np.intp)
+    users[streams] = np.arange(len(streams))
+    keys = zip(devices[users].tolist(), handles[users].tolist(), strict=True)
+    return trace, origin, places, {key: number for number, key in enumerate(keys)}
 
 
 def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:

@@ -25,12 +25,12 @@ _BY_MAGIC = (
     ),
     (rb'\{"format":\d+,"run":\{"id"', "is a stored run; print it with `allocbench show`"),
     (rb"lmgg|fmgg|tjgg", "is a GGML model from before GGUF; convert it with llama.cpp"),
-    (
-        rb"(?i)\s*<(!doctype html|html)",
-        "is a web page; download the raw file, or give the snapshot that the page was made from",
-    ),
 )
 _BY_TEXT = (
+    (
+        r"\A\s*<(!doctype html|html)",
+        "is a web page; download the raw file, or give the snapshot that the page was made from",
+    ),
     (
         r"Event Type[,;\t] ?Device ID[,;\t] ?Address",
         f"is RMM's 12-column log of 2019, which isn't read; {_RMM_LOG}",

@@ -6,11 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocbench.traces import limits
 from allocbench.traces.reading import read
+from allocbench.traces.splicing import alone, moved_tables
+from allocbench.traces.tables import NO_STREAM, PER_BLOCK, PLACES, UNKNOWN
 from allocbench.traces.trace import Trace
 
 
@@ -31,7 +35,13 @@ def scaled(trace: Trace, factor: float) -> Trace:
     """The same calls for smaller blocks, each of at least a byte."""
     if factor == 1:
         return trace
-    return replace(trace, sizes=np.ceil(trace.sizes * factor).astype(np.int64), reserved_bytes=None)
+    failures = None if trace.failures is None else trace.failures.copy()
+    if failures is not None:
+        failures["size"] = np.ceil(failures["size"] * factor)
+        failures["reserved"] = failures["device_free"] = UNKNOWN
+    sizes = np.ceil(trace.sizes * factor).astype(np.int64)
+    layout: dict[str, Any] = dict.fromkeys(("reserved_bytes", "segments", "addresses"))
+    return replace(trace, sizes=sizes, failures=failures, **layout)
 
 
 def peak_on(trace: Trace, lanes: int) -> int:
@@ -41,58 +51,111 @@ def peak_on(trace: Trace, lanes: int) -> int:
 
 
 def busiest_alone(trace: Trace) -> Trace:
-    kept = trace.devices == trace.busiest_device
-    events = trace.events[kept[trace.events["block"]]]
-    events["block"] = (np.cumsum(kept) - 1)[events["block"]]
-    return replace(
-        trace,
-        sizes=trace.sizes[kept],
-        devices=trace.devices[kept],
-        events=events,
-        preexisting=int(kept[: trace.preexisting].sum()),
-        idle=None if trace.idle is None else trace.idle[kept],
-    )
+    return alone(trace, trace.busiest_device)
 
 
 def side_by_side(parts: Sequence[Trace]) -> tuple[Trace, list[dict[int, int]]]:
     """Joins the traces of allocators that know nothing of each other, such as those of ranks.
 
-    Each keeps its own streams, threads and devices, and a device whose number is taken gets a free
-    one. Also returns, for each part, the new numbers of its devices.
+    Each keeps its own streams, threads, pools and devices, and a device whose number is taken gets
+    a free one. Also returns, for each part, the new numbers of its devices.
     """
     if len(parts) == 1:
         return parts[0], [{device: device for device in parts[0].peaks}]
-    wanted = {device for part in parts for device in part.peaks}
+    numbers = _device_numbers(parts)
+    site_names = tuple(dict.fromkeys(["", *(name for part in parts for name in part.site_names)]))
+    site_of = {name: at for at, name in enumerate(site_names[: limits.IDS])}
+    offsets = dict.fromkeys(("block", "stream", "thread", "pool"), 0)
+    place = preexisting = sum(part.preexisting for part in parts)
+    moved = []
+    for part, devices in zip(parts, numbers, strict=True):
+        sites = np.array([site_of.get(name, 0) for name in part.site_names or [""]], np.uint16)
+        moved.append(_renumbered(part, devices, sites, offsets, place - part.preexisting))
+        place += len(part.events) - part.preexisting
+
+    earlier = np.concatenate([np.arange(len(p.events)) < p.preexisting for p in parts])
+    events = np.concatenate([part.events for part in moved])[np.argsort(~earlier, kind="stable")]
+    order = events["block"][~events["frees"]]
+    events["block"] = np.argsort(order)[events["block"]]
+    fields: dict[str, Any] = {}
+    for name in (*PER_BLOCK, *PLACES):
+        columns = [getattr(part, name) for part in moved]
+        if not (given := [each for each in columns if each is not None]):
+            continue
+        if name in PLACES:
+            fields[name] = np.concatenate(given)
+            continue
+        blanks = (np.zeros(len(part.sizes), given[0].dtype) for part in parts)
+        filled = [blank if c is None else c for c, blank in zip(columns, blanks, strict=True)]
+        fields[name] = np.concatenate(filled)[order]
+    busiest = max(parts, key=lambda part: part.peak_bytes)
+    whole = Trace(
+        parts[0].format,
+        events=events,
+        preexisting=preexisting,
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        reserved_bytes=busiest.reserved_bytes,
+        default_streams=tuple(stream for part in moved for stream in part.default_streams),
+        allocator=busiest.allocator,
+        site_names=tuple(site_of) if len(site_of) > 1 else (),
+        awaited_frees=sum(part.awaited_frees for part in parts),
+        **fields,
+    )
+    return whole, numbers
+
+
+def _device_numbers(parts: Sequence[Trace]) -> list[dict[int, int]]:
+    owned = [
+        sorted({*part.peaks, *(() if part.failures is None else part.failures["device"].tolist())})
+        for part in parts
+    ]
+    wanted = {device for devices in owned for device in devices}
     spare = (device for device in itertools.count() if device not in wanted)
     numbers: list[dict[int, int]] = []
     taken: set[int] = set()
-    events, devices, defaults = [], [], list[int]()
-    offsets = dict.fromkeys(("block", "stream", "thread"), 0)
-    for part in parts:
-        numbers.append({old: next(spare) if old in taken else old for old in part.peaks})
-        taken |= part.peaks.keys()
-        olds, news = np.array([*numbers[-1].items()]).T
-        devices.append(news[np.searchsorted(olds, part.devices)].astype(np.uint16))
-        defaults += [stream + offsets["stream"] for stream in part.default_streams]
-        events.append(moved := part.events.copy())
-        for name, offset in offsets.items():
-            offsets[name] += int(moved[name].max()) + 1
-            limits.check(offsets[name], limits.CALLS if name == "block" else limits.IDS, f"{name}s")
-            moved[name] += offset
-    earlier = np.concatenate([np.arange(len(p.events)) < p.preexisting for p in parts])
-    joined = np.concatenate(events)[np.argsort(~earlier, kind="stable")]
-    order = joined["block"][~joined["frees"]]
-    joined["block"] = np.argsort(order)[joined["block"]]
-    idle = [np.zeros(len(p.sizes), bool) if p.idle is None else p.idle for p in parts]
-    whole = Trace(
-        parts[0].format,
-        np.concatenate([part.sizes for part in parts])[order],
-        np.concatenate(devices)[order],
-        joined,
-        int(earlier.sum()),
-        tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
-        max(parts, key=lambda part: part.peak_bytes).reserved_bytes,
-        tuple(defaults),
-        np.concatenate(idle)[order] if any(part.idle is not None for part in parts) else None,
+    for devices in owned:
+        numbers.append({old: next(spare) if old in taken else old for old in devices})
+        taken.update(devices)
+    return numbers
+
+
+def _renumbered(
+    part: Trace,
+    devices: dict[int, int],
+    sites: NDArray[np.uint16],
+    offsets: dict[str, int],
+    later: int,
+) -> Trace:
+    """Gives a part the numbers that it has in the whole, and raises `offsets` above them."""
+    device_of = np.zeros(limits.IDS, np.uint16)
+    device_of[[*devices]] = [*devices.values()]
+    fields = moved_tables(part, lambda places: np.maximum(places, part.preexisting) + later)
+    for name, table in [*fields.items()]:
+        table = table[np.isin(table["device"], [*devices])]
+        table["device"] = device_of[table["device"]]
+        fields[name] = table if len(table) else None
+    events, pools = part.events.copy(), None if part.pools is None else part.pools.copy()
+    tables = [events, *(table for table in fields.values() if table is not None)]
+    defaults = tuple(stream + offsets["stream"] for stream in part.default_streams)
+    for name, offset in offsets.items():
+        columns = [table[name] for table in tables if name in (table.dtype.names or ())]
+        columns += [pools] if name == "pool" and pools is not None else []
+        for column in columns:
+            is_number = {"pool": column > 0, "stream": column < NO_STREAM}.get(name, slice(None))
+            if len(used := column[is_number]):
+                offsets[name] = max(offsets[name], offset + int(used.max()) + (name != "pool"))
+                limits.check(
+                    offsets[name], limits.CALLS if name == "block" else NO_STREAM, f"{name}s"
+                )
+                column[is_number] += offset
+    if fields.get("failures") is not None:
+        fields["failures"]["site"] = sites[fields["failures"]["site"]]
+    return replace(
+        part,
+        events=events,
+        devices=device_of[part.devices],
+        default_streams=defaults,
+        pools=pools,
+        sites=None if part.sites is None else sites[part.sites],
+        **fields,
     )
-    return whole, numbers

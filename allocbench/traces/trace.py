@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allocbench.errors import Refusal
+from allocbench.traces.tables import FAILURE, NEVER
 
 EVENT = np.dtype([("block", "<u4"), ("stream", "<u2"), ("thread", "<u2"), ("frees", "?")])
 """One call. Streams and threads are numbered from 0, and a stream belongs to one device."""
@@ -45,6 +46,23 @@ class Trace:
     """Each `DRIVER_CALL` of all the recorded processes, those for pinned memory too."""
     run_seconds: float | None = None
     """How long the recorded command ran."""
+    allocator: str | None = None
+    """The spec of the allocator that the program ran on, where the file tells."""
+    pools: NDArray[np.uint16] | None = None
+    """For each block, the private pool of the CUDA graph that it belongs to, or 0."""
+    trims: NDArray[np.void] | None = None
+    """Each `TRIM`, in order. This and the next two are None if there is none."""
+    failures: NDArray[np.void] | None = None
+    """Each `FAILURE`, in order."""
+    segments: NDArray[np.void] | None = None
+    """Each `SEGMENT` of the recorded allocator."""
+    addresses: NDArray[np.uint64] | None = None
+    """Where the recorded allocator put each block."""
+    sites: NDArray[np.uint16] | None = None
+    """For each block, the code that allocated it: an index into `site_names`, or 0 for none."""
+    site_names: tuple[str, ...] = ()
+    awaited_frees: int = 0
+    """How many frees had to wait for another stream. Their blocks count as live until then."""
 
     @classmethod
     def of_model(cls, format: str, sizes: ArrayLike, warnings: tuple[str, ...] = ()) -> Self:
@@ -63,6 +81,30 @@ class Trace:
         blocks = self.events["block"]
         change = np.where(self.events["frees"], -self.sizes[blocks], self.sizes[blocks])
         return np.cumsum(np.where(self.devices[blocks] == device, change, 0))
+
+    def lifetimes(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each block, the index of the event that allocates it, and that frees it or NEVER."""
+        frees = self.events["frees"]
+        freed = np.full(len(self.sizes), NEVER)
+        freed[self.events["block"][frees]] = np.flatnonzero(frees)
+        return np.flatnonzero(~frees), freed
+
+    @cached_property
+    def live_at_failures(self) -> NDArray[np.int64]:
+        """The requested bytes that were live on its device when each request failed."""
+        failures = np.empty(0, FAILURE) if self.failures is None else self.failures
+        live = np.zeros(len(failures), np.int64)
+        for device in np.unique(failures["device"]):
+            own = failures["device"] == device
+            live[own] = np.append(0, self.live_bytes(device))[failures["place"][own]]
+        return live
+
+    @property
+    def needed_bytes(self) -> int:
+        """The peak, had the failed requests been served too."""
+        if self.failures is None:
+            return self.peak_bytes
+        return max(self.peak_bytes, int((self.live_at_failures + self.failures["size"]).max()))
 
     @cached_property
     def peaks(self) -> dict[int, int]:
@@ -89,5 +131,7 @@ class Trace:
         """A hash that is equal for traces that make the same calls."""
         parts: list[NDArray[Any]] = [self.sizes, self.devices, self.events]
         parts.append(np.array(self.default_streams, np.uint16))
-        parts += [] if self.idle is None else [self.idle]
+        parts += [each for each in (self.idle, self.pools, self.trims) if each is not None]
+        if self.failures is not None:
+            parts += [self.failures[name] for name in ("place", "device", "stream", "size")]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:12]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from allocbench.traces import limits
 from allocbench.traces.formats import table_cells
-from allocbench.traces.pairing import CALL
+from allocbench.traces.pairing import CALL, FAILED
 from allocbench.traces.trace import TraceError
 
 _CELLS = {
@@ -60,15 +60,16 @@ class RowParser:
         # The size of a failed request may be anything, up to an overflowed -1.
         sizes = cells["size"].filter(~failed)
         calls["size"][~failed] = _sizes(sizes, numbers[np.asarray(is_row)][~failed])
+        calls["size"][failed] = _mapped(cells["size"].filter(failed), _failed_size)
+        calls["address"][failed] = FAILED
         if "thread" in cells:
             calls["thread"] = _mapped(cells["thread"], self._thread)
         if "stream" in cells:
             calls["stream"] = _mapped(cells["stream"], lambda s: int(s.replace("(nil)", "0"), 16))
 
         null = (calls["address"] == 0) & (calls["size"] > 0)
-        self.dropped["failed allocations dropped"] += int(failed.sum())
         self.dropped["calls with a size but a null pointer, dropped"] += int(null.sum())
-        return calls.compress(~failed & ~null)
+        return calls.compress(~null)
 
     def _rejoined(self, lines: pa.Array) -> tuple[pa.Array, pa.Array]:
         """The lines, with no unquoted comma left in a time or a size, and which are rows."""
@@ -138,6 +139,12 @@ def _sizes(cells: pa.Array, numbers: NDArray[np.int64]) -> NDArray[np.integer]:
             raise TraceError(f"line {number}: {error}, or {_ORIGINAL}") from error
 
     return _mapped(cells, size)
+
+
+def _failed_size(cell: str) -> int:
+    with suppress(ValueError):
+        return table_cells.size(cell)
+    return 0
 
 
 def _mapped(cells: pa.Array, convert: Callable[[str], int]) -> NDArray[np.uint64]:

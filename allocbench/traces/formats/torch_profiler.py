@@ -3,14 +3,16 @@
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from allocbench.traces import limits, refusals
 from allocbench.traces.building import counted
 from allocbench.traces.formats import json_stream
-from allocbench.traces.pairing import Call, as_calls, from_calls
+from allocbench.traces.pairing import EMPTIED, FAILED, Call, as_calls, pair
 from allocbench.traces.source import Source
+from allocbench.traces.tables import UNKNOWN
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "torch-profiler"
@@ -19,6 +21,7 @@ TITLE = "a PyTorch profiler trace"
 _GPU_TYPES = (1, 6)  # CUDA and ROCm
 _NO_ADDRESS = (1 << 64) - 1
 _NOT_GPU = "memory events of the CPU or another kind of device, dropped"
+_FAILURE = "[OutOfMemory]"
 _NOT_EVENTS = "items that are not events"
 
 
@@ -31,6 +34,8 @@ class _Event(NamedTuple):
     total: int | None
     """The profiler's own count of the device's live bytes afterwards."""
     thread: int
+    reserved: int
+    """What the allocator held afterwards, or UNKNOWN."""
 
 
 def recognises(source: Source) -> bool:
@@ -40,16 +45,32 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Trace:
     dropped: Counter[str] = Counter()
-    events = sorted(_gpu_events(source, dropped), key=attrgetter("time"))
+    found = sorted(_gpu_events(source, dropped), key=attrgetter("time"))
+    events = [event for event in found if event.address != FAILED]
     first = {event.device: event for event in reversed(events)}
     before = {d: 0 if e.total is None else max(e.total - e.change, 0) for d, e in first.items()}
     earlier = _never_freed(events, before)
-    calls = [(e.change < 0, e.address, abs(e.change), e.device, 0, e.thread) for e in events]
+    calls, reserved = list(earlier), [UNKNOWN] * len(earlier)
+    held: dict[int, int] = {}
+    for e in found:
+        if 0 <= e.reserved < held.get(e.device, 0) and e.address != FAILED:
+            calls.append((False, EMPTIED, 0, e.device, 0, e.thread))
+            reserved.append(UNKNOWN)
+        calls.append((e.change < 0, e.address, abs(e.change), e.device, 0, e.thread))
+        reserved.append(e.reserved)
+        held[e.device] = e.reserved
     dropped["bytes live before recording and never freed, taken as one block a device"] = sum(
         block[2] for block in earlier
     )
     warnings = counted(dropped) + _check_totals(events, before)
-    return from_calls(FORMAT, as_calls(earlier + calls), len(earlier), warnings)
+    paired = pair(FORMAT, as_calls(calls), len(earlier), warnings)
+    if (trace := paired.trace).failures is not None:
+        trace.failures["reserved"] = [reserved[call] for call in paired.failed]
+    if not trace.peaks:
+        return trace
+    device = trace.busiest_device
+    most = max(e.reserved for e in found if e.device == device)
+    return replace(trace, reserved_bytes=most if most >= trace.peak_bytes else None)
 
 
 def _gpu_events(source: Source, dropped: Counter[str]) -> list[_Event]:
@@ -61,9 +82,9 @@ def _gpu_events(source: Source, dropped: Counter[str]) -> list[_Event]:
             if not isinstance(item, dict) or not ("name" in item or "ph" in item):
                 dropped[_NOT_EVENTS] += 1
                 limits.check(dropped[_NOT_EVENTS], limits.DAMAGED_ROWS, _NOT_EVENTS)
-            elif item.get("name") == "[OutOfMemory]":
-                dropped["failed allocations dropped"] += 1
-            elif item.get("name") != "[memory]":
+            elif item.get("name") == _FAILURE and not _is_whole(item):
+                dropped["failed requests of no known size, dropped"] += 1
+            elif item.get("name") not in ("[memory]", _FAILURE):
                 continue
             elif _number(item.get("args"), "Device Type") in _GPU_TYPES:
                 events.append(_event(item, threads.setdefault(str(item.get("tid")), len(threads))))
@@ -83,9 +104,15 @@ def _gpu_events(source: Source, dropped: Counter[str]) -> list[_Event]:
     )
 
 
+def _is_whole(failure: dict[str, Any]) -> bool:
+    args = failure.get("args")
+    return isinstance(args, dict) and args.keys() >= {"Device Type", "Device Id", "Bytes"}
+
+
 def _event(item: dict[str, Any], thread: int) -> _Event:
-    args = item["args"]
-    if "Addr" not in args:
+    args, failed = item["args"], item["name"] == _FAILURE
+    reserved = args.get("Total Reserved")
+    if "Addr" not in args and not failed:
         raise TraceError(
             "has memory events with no addresses (Addr), so frees can't be paired with "
             "allocations; record it again with PyTorch 1.10 or later"
@@ -99,10 +126,11 @@ def _event(item: dict[str, Any], thread: int) -> _Event:
     return _Event(
         time,
         _number(args, "Device Id"),
-        _number(args, "Addr") % (1 << 64),  # written as a signed number
+        FAILED if failed else _number(args, "Addr") % (1 << 64),  # written as a signed number
         _number(args, "Bytes"),
         _number(args, "Total Allocated") if "Total Allocated" in args else None,
         thread,
+        reserved if type(reserved) is int and 0 <= reserved < limits.REQUEST_BYTES else UNKNOWN,
     )
 
 
@@ -120,7 +148,7 @@ def _never_freed(events: list[_Event], before: dict[int, int]) -> list[Call]:
     rest = dict(before)
     for event in {(e.device, e.address): e for e in reversed(events) if e.change}.values():
         rest[event.device] += min(event.change, 0)
-    thread = events[0].thread
+    thread = events[0].thread if events else 0
     return [
         (False, _NO_ADDRESS, n, device, 0, thread) for device, n in sorted(rest.items()) if n > 0
     ]

@@ -14,6 +14,7 @@ from allocbench.saving import write_whole
 from allocbench.traces import limits
 from allocbench.traces.driver_calls import DRIVER_CALL, Kind
 from allocbench.traces.source import Source
+from allocbench.traces.tables import BEFORE, FAILURE, NEVER, PER_BLOCK, PLACES, SEGMENT, TRIM
 from allocbench.traces.trace import EVENT, Trace, TraceError
 
 FORMAT = "allocbench-trace"
@@ -24,15 +25,32 @@ VERSION = 3
 _MAGIC = b"\x89allocbench-trace\n"
 _SIZE, _DEVICE = np.dtype("<i8"), np.dtype("<u2")
 _EVENT_COLUMNS = ("block", "stream", "thread", "frees")
-_TABLES: dict[str, np.dtype[Any]] = {"idle": np.dtype("?"), "driver_calls": DRIVER_CALL}
+_TABLES: dict[str, np.dtype[Any]] = {
+    "idle": np.dtype("?"),
+    "driver_calls": DRIVER_CALL,
+    "pools": np.dtype("<u2"),
+    "addresses": np.dtype("<u8"),
+    "sites": np.dtype("<u2"),
+    "trims": TRIM,
+    "failures": FAILURE,
+    "segments": SEGMENT,
+}
 """The arrays that a Trace may lack."""
+_FACTS: dict[str, Any] = {
+    "run_seconds": None,
+    "allocator": None,
+    "site_names": (),
+    "awaited_frees": 0,
+}
+"""The rest of what version 3 adds, with the value of a Trace that lacks it."""
 
 
 def write(trace: Trace, path: Path | str) -> None:
     """Saves a trace, or leaves the file as it was. The same trace always gives the same bytes."""
     tables = {name: each for name in _TABLES if (each := getattr(trace, name)) is not None}
+    facts = {name: getattr(trace, name) for name in _FACTS}
     header: dict[str, Any] = {
-        "version": VERSION if tables.keys() - {"idle"} else 1 + len(tables),
+        "version": VERSION if tables.keys() - {"idle"} or facts != _FACTS else 1 + len(tables),
         "blocks": len(trace.sizes),
         "events": len(trace.events),
         "preexisting": trace.preexisting,
@@ -42,7 +60,7 @@ def write(trace: Trace, path: Path | str) -> None:
     }
     if header["version"] == VERSION:
         header["tables"] = {name: len(table) for name, table in tables.items()}
-        header["run_seconds"] = trace.run_seconds
+        header |= facts
     columns: list[NDArray[Any]] = [trace.sizes.astype(_SIZE), trace.devices.astype(_DEVICE)]
     columns += [trace.events[name] for name in _EVENT_COLUMNS]
     columns += tables.values()
@@ -60,7 +78,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Trace:
     with source.content.open("rb") as file:
         file.seek(len(_MAGIC))
-        header = _header(file.readline(limits.LINE_CHARS))
+        header = _header(file.readline(limits.TABLE_BYTES))
         blocks, calls = header["blocks"], header["events"]
         limits.check(calls, limits.CALLS, "calls")
         rows = header["tables"]
@@ -76,8 +94,9 @@ def read(source: Source) -> Trace:
         tables["idle"] = tables["idle"].view(np.uint8) != 0
     facts = header["preexisting"], tuple(header["warnings"]), header["reserved_bytes"]
     trace = Trace(FORMAT, sizes, devices, events, *facts, tuple(header["default_streams"]))
-    trace = replace(trace, run_seconds=header["run_seconds"], **tables)
+    trace = replace(trace, **{name: header[name] for name in _FACTS}, **tables)
     _validate(trace)
+    _validate_tables(trace)
     return trace
 
 
@@ -101,7 +120,8 @@ def _header(line: bytes) -> dict[str, Any]:
     )
     if header["version"] < VERSION:
         header["tables"] = {"idle": header["blocks"]} if header["version"] == 2 else {}
-    rows, seconds = header.get("tables"), header.setdefault("run_seconds")
+    header = _FACTS | header
+    rows, seconds = header.get("tables"), header["run_seconds"]
     _require(
         isinstance(rows, dict)
         and rows.keys() <= _TABLES.keys()
@@ -109,13 +129,20 @@ def _header(line: bytes) -> dict[str, Any]:
         and (seconds is None or (isinstance(seconds, float) and 0 < seconds < 1e10)),
         "its header has a bad table or time",
     )
-    warnings = header.get("warnings")
+    _require(_all_text(header.get("warnings")), "its warnings aren't text")
     _require(
-        isinstance(warnings, list)
-        and all(isinstance(w, str) and w.isprintable() for w in warnings),
-        "its warnings aren't text",
+        _all_text(header["site_names"])
+        and _all_text([header["allocator"] or ""])
+        and _all_below([header["awaited_frees"]], limits.CALLS),
+        "its header has a bad name or count",
     )
-    return dict(header)
+    return dict(header, site_names=tuple(header["site_names"]))
+
+
+def _all_text(texts: object) -> bool:
+    return isinstance(texts, list | tuple) and all(
+        type(t) is str and t.isprintable() for t in texts
+    )
 
 
 def _all_below(numbers: object, end: int) -> bool:
@@ -135,7 +162,6 @@ def _validate(trace: Trace) -> None:
         trace.preexisting <= count and not frees[: trace.preexisting].any(),
         "the blocks live before recording don't come first",
     )
-    _require(trace.idle is None or len(trace.idle) == count, "its length is wrong")
     if (calls := trace.driver_calls) is not None:
         numbers = (calls[name] for name in ("size", "start_ns", "nanoseconds"))
         is_sound = all((each >= 0).all() for each in numbers) and (calls["kind"] < len(Kind)).all()
@@ -144,6 +170,29 @@ def _validate(trace: Trace) -> None:
     device_of = np.zeros(limits.IDS, np.uint16)
     device_of[streams] = devices
     _require((device_of[streams] == devices).all(), "a stream is on two devices")
+
+
+def _validate_tables(trace: Trace) -> None:
+    def within(column: NDArray[Any], low: int, end: int) -> bool:
+        return bool(((column >= low) & (column < end)).all())
+
+    columns = [each for name in PER_BLOCK if (each := getattr(trace, name)) is not None]
+    _require(all(len(each) == len(trace.sizes) for each in columns), "its length is wrong")
+    sites, most = max(1, len(trace.site_names)), limits.REQUEST_BYTES
+    is_sound = trace.sites is None or within(trace.sites, 0, sites)
+    for name in PLACES:
+        is_sound &= getattr(trace, name) is None or len(getattr(trace, name)) > 0
+    for table in (each for each in (trace.trims, trace.failures) if each is not None):
+        is_sound &= within(table["place"], 0, len(trace.events) + 1)
+        is_sound &= bool((np.diff(table["place"]) >= 0).all())
+    if (failures := trace.failures) is not None:
+        is_sound &= within(failures["size"], 1, most) and within(failures["site"], 0, sites)
+        is_sound &= all(within(failures[key], -1, most + 1) for key in ("reserved", "device_free"))
+        is_sound &= bool(failures["size"].sum(dtype=np.float64) <= limits.TOTAL_BYTES // 4)
+    if (segments := trace.segments) is not None:
+        is_sound &= within(segments["size"], 1, most) and within(segments["address"], 0, 1 << 63)
+        is_sound &= all(within(segments[key], BEFORE, NEVER + 1) for key in PLACES["segments"])
+    _require(is_sound, "a table has a value that is out of range")
 
 
 def _require(condition: bool | np.bool_, cause: str) -> None:
