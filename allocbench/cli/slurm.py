@@ -29,7 +29,9 @@ class FleetOptions:
     ] = None
     gpus: Annotated[
         int,
-        Option("--gpus", metavar="N", min=0, help="GPUs a job asks for; 0 if Slurm counts none."),
+        Option(
+            "--gpus", metavar="N", min=0, help="GPUs to ask for and use; 0 if Slurm counts none."
+        ),
     ] = 1
     shared: Annotated[bool, Option("--shared", help="Let other Slurm jobs run on the node.")] = (
         False
@@ -104,7 +106,11 @@ def run_fleet(
         extra=slurm.sbatch or (),
     )
     file_wait_seconds = options.parse_duration(slurm.file_wait, "--file-wait")
-    fleet = Fleet(given.results, _for_the_nodes(context), file_wait_seconds)
+    arguments = _for_the_nodes(context)
+    if slurm.gpus and "gpus" in options.typed(context) and given.devices is None:
+        # An exclusive job gets every GPU of its node, whatever it asks for.
+        arguments.append(f"--devices={','.join(map(str, range(slurm.gpus)))}")
+    fleet = Fleet(given.results, arguments, file_wait_seconds)
     fleet.run(slurm.nodes or [], job, textfile)
     document.show(fleet.document())
     fleet.publish(textfile)

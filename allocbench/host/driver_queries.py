@@ -27,6 +27,10 @@ class Gpu:
     integrated: bool
     peer_ranks: dict[int, int]
     """CUDA's performance rank of the link to each device that this one can access."""
+    mps: bool = False
+    """Its work goes through NVIDIA's Multi-Process Service."""
+    coherent: bool = False
+    """Linux may use its memory as its own, and keep file caches there, as on a GH200."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,16 @@ def _describe_gpu(device: cuda.Device, devices: list[cuda.Device]) -> Gpu:
         kernels.architecture(device),
         bool(device.attribute("INTEGRATED")),
         ranks,
+        _has(device, "MPS_ENABLED"),
+        _has(device, "NUMA_CONFIG") or _has(device, "PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"),
     )
+
+
+def _has(device: cuda.Device, attribute: str) -> bool:
+    try:
+        return bool(device.attribute(attribute))
+    except (AttributeError, *DRIVER_ERRORS):  # the bindings or the driver are older than it
+        return False
 
 
 def free_bytes(indices: list[int]) -> dict[int, int]:

@@ -1,20 +1,14 @@
-"""Keeps a GPU to one measurement: a lock against other allocbenches, and a look for anyone else."""
+"""Keeps a GPU, or a run, to one allocbench at a time."""
 
 import fcntl
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from allocators.sizes import MiB, format_size
 from allocbench.errors import Refusal
-from allocbench.host import nvml
-from allocbench.host.driver_queries import Gpu
 
 LOCK_FOLDER_VARIABLE = "ALLOCBENCH_LOCK_DIR"
-_BUSY_PERCENT = 20
-_MEMORY_DRIFT = 64 * MiB  # less than any context takes
 
 
 class Busy(Refusal):
@@ -43,42 +37,3 @@ def locked(name: str, what: str) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-class Watch:
-    """Looks for other processes on some GPUs. Ask it only while no worker is alive."""
-
-    def __init__(self, gpus: Mapping[int, Gpu]) -> None:
-        self._gpus = gpus
-        self._first_free: dict[tuple[object, int], int] = {}
-
-    def other_work(self) -> str | None:
-        return next(filter(None, (_listed(g) or _loaded(g) for g in self._gpus.values())), None)
-
-    def disturbance(self, driver: object, free_bytes: Mapping[int, int]) -> str | None:
-        """Looks after a sample, by NVML and by the free memory that a driver's worker found."""
-        for index, free in free_bytes.items():
-            moved = abs(free - self._first_free.setdefault((driver, index), free))
-            if moved > _MEMORY_DRIFT and not self._gpus[index].integrated:
-                size = format_size(moved)
-                return f"another process moved the free memory of GPU {index} by {size}"
-        return next(filter(None, map(_listed, self._gpus.values())), None)
-
-
-def _listed(gpu: Gpu) -> str | None:
-    """Names the processes that NVML lists. This one may be a notebook that has a context."""
-    for pause in (0, 0.2):  # NVML can list a worker for a moment after it has gone
-        time.sleep(pause)
-        pids = [str(pid) for pid in nvml.computing_processes(gpu.uuid) or () if pid != os.getpid()]
-        if not pids:
-            return None
-    return f"another process is computing on GPU {gpu.index} (pid {', '.join(pids)})"
-
-
-def _loaded(gpu: Gpu) -> str | None:
-    """Finds a process that a container hides, by the load that it keeps up."""
-    for _ in range(8):  # the figure looks back for up to a second
-        if (percent := nvml.utilisation_percent(gpu.uuid) or 0) < _BUSY_PERCENT:
-            return None
-        time.sleep(0.25)
-    return f"another process is computing on GPU {gpu.index}, which is {percent}% busy"

@@ -9,7 +9,7 @@ from itertools import permutations
 from typing import Any, Self
 
 from allocbench.errors import Refusal
-from allocbench.host import driver_queries, exclusive, probes, system
+from allocbench.host import driver_queries, exclusive, probes, system, watch
 from allocbench.host.drivers import SYSTEM_DRIVER, Driver
 from allocbench.host.environments import open_environment
 from allocbench.host.links import link_kind
@@ -38,7 +38,7 @@ class Host:
         self.devices = tuple(devices or range(len(visible)))
         """The device of each lane."""
         self.gpus = {index: visible[index] for index in self.devices}
-        self.watch = exclusive.Watch(self.gpus)
+        self.watch = watch.Watch(self.gpus)
 
     @classmethod
     @contextmanager
@@ -76,7 +76,8 @@ class Host:
                 stack.enter_context(exclusive.locked(gpu.uuid, f"GPU {gpu.index}"))
             if (busy := self.watch.other_work()) and not allow_busy:
                 raise exclusive.Busy(f"{busy}; wait for it, or pass --allow-busy")
-            self.drivers[0].keep_open(self._patience, stack)
+            if not any(map(watch.under_mps, self.gpus.values())):  # whose server does the same
+                self.drivers[0].keep_open(self._patience, stack)
             yield busy
 
     @cached_property
@@ -121,7 +122,7 @@ class Host:
             "devices": list(self.devices),
             "gpus": [
                 {key: getattr(gpu, key) for key in _STORED_OF_A_GPU}
-                | {"numa_node": system.numa_node(gpu.pci_address)}
+                | {"numa_node": system.numa_node(gpu.pci_address), "mps": watch.under_mps(gpu)}
                 for gpu in self.gpus.values()
             ],
             "links": {f"{a}>{b}": kind for (a, b), kind in self.links.items()},

@@ -35,9 +35,38 @@ def kernel_driver() -> str | None:
     return str(_ask("SystemGetDriverVersion") or "") or None
 
 
-def computing_processes(uuid: str) -> list[int] | None:
-    processes = _ask("DeviceGetComputeRunningProcesses", _handle(uuid))
+def uuids() -> list[str]:
+    """Lists the GPUs that this process may use, in NVML's form: `GPU-` and then CUDA's."""
+    handles = (_ask("DeviceGetHandleByIndex", i) for i in range(_ask("DeviceGetCount") or 0))
+    return [str(uuid) for handle in handles if (uuid := _ask("DeviceGetUUID", handle))]
+
+
+def _processes(kind: str, uuid: str) -> list[int] | None:
+    processes = _ask(f"DeviceGet{kind}RunningProcesses", _handle(uuid))
     return None if processes is None else [process.pid for process in processes]
+
+
+def computing_processes(uuid: str) -> list[int] | None:
+    """Has the MPS server in place of its clients. A container may see only its own processes."""
+    return _processes("Compute", uuid)
+
+
+def mps_clients(uuid: str) -> list[int] | None:
+    return _processes("MPSCompute", uuid)
+
+
+def drawing_processes(uuid: str) -> list[int] | None:
+    return _processes("Graphics", uuid)
+
+
+def process_name(pid: int) -> str | None:
+    return str(_ask("SystemGetProcessName", pid) or "") or None
+
+
+def used_bytes(uuid: str) -> int | None:
+    """Returns what all processes hold, seen or not, without what the driver keeps for itself."""
+    memory = _ask("DeviceGetMemoryInfo", _handle(uuid), _library() and _library().nvmlMemory_v2)
+    return None if memory is None else int(memory.used)
 
 
 def utilisation_percent(uuid: str) -> int | None:

@@ -15,11 +15,20 @@ _LIBRARIES = re.compile(
     r"(asv|numpy|torch|cuda-bindings|rmm(-cu\d+)?|cupy(-cuda\w+)?|nvidia-cuda-nvrtc(-cu\d+)?)"
 )
 _SOURCES = (".py", ".pyx", ".pxd", ".h", ".cu")
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
+_ARM_CORES = {
+    ("0x41", "0xd0c"): "Neoverse-N1",
+    ("0x41", "0xd40"): "Neoverse-V1",
+    ("0x41", "0xd42"): "Cortex-A78AE",
+    ("0x41", "0xd49"): "Neoverse-N2",
+    ("0x41", "0xd4f"): "Neoverse-V2",
+}
+"""Other cores go by their numbers. Naming one later would read as a change of CPU."""
 
 
 def read_setting(path: str) -> str | None:
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text(errors="replace").strip()
     except OSError:
         return None
 
@@ -27,12 +36,30 @@ def read_setting(path: str) -> str | None:
 def memory_bytes() -> int:
     """Returns the host's memory, or the limit of this process's control group if that is less."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")]
-    files = ["/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-    if group := re.search(r"^0::(/.*)$", read_setting("/proc/self/cgroup") or "", re.MULTILINE):
-        levels = (Path(group[1]), *Path(group[1]).parents)
-        files += [f"/sys/fs/cgroup{level}/memory.max" for level in levels]
-    limits += [int(text) for text in map(read_setting, files) if text and text.isdecimal()]
+    for line in (read_setting("/proc/self/cgroup") or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+            # Any level may have the limit: Slurm's is on the job, and a container's at the root.
+            for level in (Path(group), *Path(group).parents):
+                text = read_setting(str(Path(f"/sys/fs/cgroup/{controllers}{level}", name)))
+                limits += [int(text)] if text and text.isdecimal() else []
     return min(limits)
+
+
+def program_of(pid: int) -> str | None:
+    return (read_setting(f"/proc/{pid}/cmdline") or "").partition("\0")[0] or None
+
+
+def has_started_cuda() -> bool:
+    """Whether this process has, as a notebook may."""
+    return "/libcuda.so" in (read_setting("/proc/self/maps") or "")
+
+
+def sees_only_own_processes() -> bool:
+    """Whether this process is in a namespace of process ids, as in a container."""
+    own = Path("/proc/self/ns/pid")
+    return own.exists() and own.stat().st_ino != _FIRST_PID_NAMESPACE
 
 
 def numa_node(pci_address: str) -> int | None:
@@ -53,7 +80,12 @@ def cpus_near(pci_address: str) -> frozenset[int]:
 
 
 def cpu_model() -> str:
-    found = re.search(r"^model name\s*: (.*)$", read_setting("/proc/cpuinfo") or "", re.MULTILINE)
+    """Names the CPU. Linux gives an Arm one no name, only its cores' makers and part numbers."""
+    text = read_setting("/proc/cpuinfo") or ""
+    if cores := re.findall(r"^CPU implementer\s*: (\w+)$.*?^CPU part\s*: (\w+)", text, re.M | re.S):
+        names = sorted({_ARM_CORES.get(core, ":".join(core)) for core in cores})
+        return f"aarch64 {' + '.join(names)}"
+    found = re.search(r"^model name\s*: (.*)$", text, re.MULTILINE)
     return found[1] if found else platform.machine()
 
 

@@ -71,8 +71,9 @@ class Fleet:
         saving.check_writable(self.results)
         files.ignore_shared_files(self.results)
         saving.write_whole(self.results / LOG_FOLDER / ".gitignore", b"*\n")
+        unusable = slurm.unusable_nodes(options.clusters)
         with slurm.queue(f"allocbench-{self.tag}", options) as queue:
-            jobs, began = self._submit(queue, nodes), time.monotonic()
+            jobs, began = self._submit(queue, nodes, unusable), time.monotonic()
             while jobs:
                 time.sleep(min(30, 0.5 + (time.monotonic() - began) / 20))
                 queue.poll()
@@ -98,8 +99,10 @@ class Fleet:
                 if self.tag not in log.name and log.stat().st_mtime < time.time() - days * 86400:
                     log.unlink()
 
-    def _submit(self, queue: slurm.Queue, nodes: list[str]) -> dict[str, slurm.SlurmJob]:
-        unusable, jobs = slurm.unusable_nodes(), {}
+    def _submit(
+        self, queue: slurm.Queue, nodes: list[str], unusable: dict[str, str]
+    ) -> dict[str, slurm.SlurmJob]:
+        jobs = {}
         for node in nodes:
             try:
                 if node in unusable:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -78,10 +79,15 @@ def expand(host_lists: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(nodes))
 
 
-def unusable_nodes() -> dict[str, str]:
+def _on(cluster: str) -> list[str]:
+    """The option that sends a command to a cluster. The local one has no name."""
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def unusable_nodes(clusters: Sequence[str] = ()) -> dict[str, str]:
     """Each with its state. Slurm would accept a job for such a node, and leave it pending."""
     try:
-        nodes = _listing("sinfo", "--Node", "--format=%N|%T|%E")
+        nodes = _listing("sinfo", "--Node", "--format=%N|%T|%E", *_on(",".join(clusters)))
     except Refusal:
         return {}  # sbatch gets its chance, and says what is wrong
     return {node: _with_reason(*how) for node, how in nodes.items() if how[0].startswith(_UNUSABLE)}
@@ -108,6 +114,13 @@ class SlurmOptions:
             if re.match(r"-t|--time(=|$)", argument):
                 raise Refusal("give the jobs' time limit with --time-limit, not through --sbatch")
 
+    @property
+    def clusters(self) -> list[str]:
+        """Those that sbatch is told to choose from. Slurm's other commands don't hear of it."""
+        named = [re.fullmatch(r"(?:-M\s*|--clusters?=)(.+)", each) for each in self.extra]
+        texts = [os.environ.get("SBATCH_CLUSTERS", ""), *(found[1] for found in named if found)]
+        return [name for name in texts[-1].split(",") if name]
+
     def arguments(self) -> list[str]:
         wanted = {
             f"--time={math.ceil(self.limit_seconds / 60)}": True,
@@ -125,6 +138,8 @@ class SlurmJob:
 
     id: str
     deadline: float
+    cluster: str = ""
+    """Ids are unique only within one."""
     state: str = "PENDING"
     reason: str = ""
     was_running: bool = False
@@ -143,23 +158,25 @@ class Queue:
     def __init__(self, name: str, terms: SlurmOptions) -> None:
         self._name, self._terms = name, terms
         self._jobs: list[SlurmJob] = []
-        self._answering = True
+        self._silent: set[str] = set()
 
     def submit(self, node: str, script: str) -> SlurmJob:
         """The script keeps its own log: Slurm would read % and \\ in a path as patterns."""
         fixed = [f"--job-name={self._name}", f"--nodelist={node}", "--nodes=1", "--no-requeue"]
         fixed += ["--parsable", "--output=/dev/null"]
         answer = _call("sbatch", *self._terms.arguments(), *fixed, script=script)
-        if not (found := re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE)):
+        if not (found := re.search(r"^(\d+)(?:;(.*))?$", answer, re.MULTILINE)):
             raise Refusal("sbatch gave no job id")
-        self._jobs.append(SlurmJob(found[1], time.monotonic() + self._terms.pending_seconds))
+        deadline = time.monotonic() + self._terms.pending_seconds
+        self._jobs.append(SlurmJob(found[1], deadline, found[2] or ""))
         return self._jobs[-1]
 
     def poll(self) -> None:
         """Every job ends in bounded time, even if the controller never answers again."""
-        states, now = self._states(), time.monotonic()
+        answers = {each: self._states(each) for each in {job.cluster for job in self._jobs}}
+        now = time.monotonic()
         for job in (job for job in self._jobs if job.ended is None):
-            if states is None:
+            if (states := answers[job.cluster]) is None:
                 if now > job.deadline + self._terms.limit_seconds * (not job.was_running):
                     job.given_up, job.ended = "was given up, as Slurm no longer answers", now
             elif job.id in states:
@@ -169,14 +186,26 @@ class Queue:
                 job.given_up = job.given_up or "left the queue in an unknown state"
                 job.ended = now
 
-    def _states(self) -> dict[str, tuple[str, str]] | None:
+    def cancel_all(self) -> None:
+        """Cancels by name, on each cluster that has a job or that sbatch could have chosen."""
+        clusters = {*self._terms.clusters, *(job.cluster for job in self._jobs)} - {"all"}
+        for cluster in sorted(clusters) or [""]:
+            command = ["scancel", *_on(cluster), f"--name={self._name}"]
+            try:
+                _call(*command)
+            except Refusal as error:
+                tell(f"Jobs may be left, which `{shlex.join(command)}` would end: {error}")
+
+    def _states(self, cluster: str) -> dict[str, tuple[str, str]] | None:
+        ours = [*_on(cluster), f"--name={self._name}", "--states=all"]
         try:
-            states = _listing("squeue", f"--name={self._name}", "--states=all", "--format=%i|%T|%r")
+            states = _listing("squeue", *ours, "--format=%i|%T|%r")
         except Refusal as error:
-            if self._answering:
+            if cluster not in self._silent:
                 tell(f"Still waiting, though Slurm doesn't answer: {error}")
-            states = None
-        self._answering = states is not None
+            self._silent.add(cluster)
+            return None
+        self._silent.discard(cluster)
         return states
 
     def _advance(self, job: SlurmJob, now: float) -> None:
@@ -194,20 +223,19 @@ class Queue:
         if job.was_running or now > job.deadline + _ENDING_SECONDS:
             job.ended = now
         with suppress(Refusal):  # a job that has started this moment is left to run
-            _call("scancel", *(() if job.ended else ["--state=PENDING"]), job.id)
+            _call("scancel", *_on(job.cluster), *(() if job.ended else ["--state=PENDING"]), job.id)
 
 
 @contextmanager
 def queue(name: str, terms: SlurmOptions) -> Iterator[Queue]:
     """However the block ends, no job is left: not even one whose id sbatch never told us."""
+    made = Queue(name, terms)
     try:
-        yield Queue(name, terms)
+        yield made
     finally:
         handlers = {n: signal.signal(n, signal.SIG_IGN) for n in (signal.SIGINT, signal.SIGTERM)}
         try:
-            _call("scancel", f"--name={name}")
-        except Refusal as error:
-            tell(f"Jobs may be left, which `scancel --name={name}` would end: {error}")
+            made.cancel_all()
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """From a request to run files that fill with samples, one for each side."""
 
+import re
 import secrets
 import socket
 import time
@@ -31,7 +32,12 @@ _RETRY_SECONDS = 10
 
 
 def default_host_name() -> str:
-    return socket.gethostname().partition(".")[0]
+    """Returns the machine's name. Docker and Podman make up a new one for each container, under
+    which no night would find the one before, so there the first GPU names the host."""
+    name = socket.gethostname().partition(".")[0]
+    if not re.fullmatch(r"[0-9a-f]{12}", name):
+        return name
+    return min(nvml.uuids(), default="container")[:12].lower()
 
 
 @dataclass(frozen=True)

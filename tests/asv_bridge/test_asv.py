@@ -91,7 +91,7 @@ def test_a_fresh_clone_with_several_hosts_needs_no_set_up(cli, asv, command, tex
 
 
 REFUSED = {
-    "find reference-h200@580..reference-h200@590 -b hot_load": "report",
+    "find reference-h200@580..reference-h200@590 hot_load": "report",
     "continuous reference-h200@580 reference-h200@590": "compare",
     "profile churn.Churn.track_per_call": "run",
     "rm -y benchmark=*": "nightly",

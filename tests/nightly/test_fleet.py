@@ -1,3 +1,4 @@
+import shlex
 import signal
 import subprocess
 import time
@@ -174,7 +175,7 @@ class Scripted:
         if tool == "scancel":
             self.cancelled.append(arguments)
         if tool != "squeue":
-            return {"scontrol": "n1\n", "sbatch": "7;cluster\n"}.get(tool, "")
+            return {"scontrol": "n1\n", "sbatch": "7\n"}.get(tool, "")
         if (state := self._at(self.now)) is None:
             raise Refusal("Unable to contact slurm controller")
         return state and f"7|{state}\n"
@@ -224,6 +225,58 @@ def test_a_job_that_starts_as_it_is_cancelled_outlasts_a_silent_controller(scrip
 
     assert scripted.run(squeue).outcome == "pass"
     assert scripted.cancelled[:-1] == [("--state=PENDING", "7")]
+
+
+@pytest.mark.parametrize(
+    ("extra", "variable"),
+    [(["--clusters=far,other"], ""), (["-Mfar,other"], "wrong"), ([], "far,other")],
+)
+def test_jobs_are_watched_and_cancelled_on_their_own_cluster(
+    scripted, monkeypatch, extra, variable
+):
+    """The local cluster has a node of the same name that is down, and a job with the same id."""
+    asked = []
+
+    def call(tool, *arguments, script=""):
+        asked.append(" ".join([tool, *arguments]))
+        local = {"sinfo": "n1|down|off", "squeue": "7|FAILED|None"}
+        far = {"sinfo": "n1|idle|none", "squeue": "CLUSTER: far\n7|PENDING|Priority"}
+        answers = far if any(each.startswith("--clusters=far") for each in arguments) else local
+        return (answers | {"scontrol": "n1", "sbatch": "7;far"}).get(tool, "")
+
+    monkeypatch.setattr(slurm, "_call", call)
+    monkeypatch.setenv("SBATCH_CLUSTERS", variable)
+    scripted.fleet.run(["n1"], slurm.SlurmOptions(600, 3600, 1, False, None, None, extra))
+    assert "still PENDING (Priority)" in scripted.fleet.nights["n1"].summary
+    cancels = [each for each in asked if each.startswith("scancel")]
+    assert cancels[0] == "scancel --clusters=far --state=PENDING 7"
+    name = f"--name=allocbench-{scripted.fleet.tag}"
+    assert cancels[-2:] == [f"scancel --clusters={each} {name}" for each in ("far", "other")]
+
+
+@pytest.mark.parametrize(
+    ("options", "devices"),
+    [
+        ("--gpus=2", ["--devices=0,1"]),
+        ("--gpus=2 --devices=3", ["--devices=3"]),
+        ("--gpus=0", []),
+        ("", []),
+    ],
+)
+def test_an_exclusive_job_uses_only_the_gpus_that_were_asked_for(
+    here, monkeypatch, options, devices
+):
+    words = []
+
+    def call(tool, *arguments, script=""):
+        words.extend(shlex.split(script))
+        return "n1" if tool == "scontrol" else ""
+
+    monkeypatch.setattr(slurm, "check_installed", lambda: None)
+    monkeypatch.setattr(slurm, "_call", call)
+    here("nightly", "--slurm=n1", "--no-report", *options.split(), expect=2)
+    assert "--host=n1" in words
+    assert [each for each in words if each.startswith("--devices")] == devices
 
 
 def nights(*outcomes):

@@ -66,6 +66,13 @@ def test_the_image_is_built_from_every_package_of_the_checkout():
     assert after("ARG CUDA=", "Containerfile")[0] in project["project"]["optional-dependencies"]
 
 
+def test_the_images_user_can_write_the_results_and_the_report_beside_them():
+    given = parsed(json.loads(*after("CMD ", "Containerfile")))
+    (owned,) = after("RUN useradd .* install -d -o allocbench ", "Containerfile")
+    results = Path(given["results"])
+    assert {results, given["out"] or results.parent / "report"} <= set(map(Path, owned.split()))
+
+
 @pytest.mark.parametrize("rule", yaml.safe_load(read("alerts.yaml"))["groups"][0]["rules"])
 def test_alerts_read_metrics_that_a_night_writes(rule):
     (metric,) = re.findall(r"allocbench_\w+", rule["expr"])
