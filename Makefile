@@ -6,7 +6,9 @@
 
 PYTHON ?= python3
 BUILD_INPUTS := pyproject.toml setup.py \
-	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h' -o -name '*.cpp')
+FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocbench/launch/front/*.h \
+	allocbench/launch/front/*.cpp examples/*.cu scripts/*.cpp tests/native/*.c* tests/native/*.h)
 
 .PHONY: run check test lint clean
 .DELETE_ON_ERROR:
@@ -26,6 +28,7 @@ test:
 lint: .venv/tools-installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/clang-format --dry-run -Werror $(FORMATTED)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 

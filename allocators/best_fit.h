@@ -35,7 +35,13 @@ struct DriverError : std::runtime_error {
 
 namespace best_fit {
 using u64 = std::uint64_t;
-enum Result { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, UNSUPPORTED = 801 };
+enum Result {
+  SUCCESS = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NOT_FOUND = 500,
+  UNSUPPORTED = 801
+};
 
 constexpr u64 ALIGNMENT = 512;  // as cudaMalloc's, which textures rely on
 constexpr u64 PAGE = 2 << 20;   // the unit in which cudaMalloc takes memory
@@ -162,7 +168,8 @@ class Bins {
   // Every block of at least this size, and perhaps a few that are smaller.
   std::vector<Block*> from(u64 nbytes) const {
     std::vector<Block*> found;
-    for (Block* head = first_from(bin_of(nbytes)); head; head = first_from(bin_of(head->nbytes) + 1))
+    for (Block* head = first_from(bin_of(nbytes)); head;
+         head = first_from(bin_of(head->nbytes) + 1))
       for (Block* block = head; block; block = block->next) found.push_back(block);
     return found;
   }
@@ -449,6 +456,11 @@ class BestFit {
 
   bool maps() const { return base_; }
   bool in_range(u64 address) const { return address - base_ < mapped_.size() * chunk_; }
+  bool holds(u64 address) {
+    if (base_) return in_range(address);
+    std::lock_guard<std::mutex> growing(growth_mutex_);
+    return std::count(segments_.begin(), segments_.end(), address);
+  }
   u64 held_bytes() const { return held_; }
 
   // The bytes that are held, and that one large request could have without waiting for a stream.
@@ -679,7 +691,8 @@ class BestFit {
       if (int code = map_chunk(base_ + index * chunk_)) return code;
       std::lock_guard<std::mutex> lock(mutex_);
       mapped_[index] = true, held_ += chunk_;
-      while (in_range(mapped_end_) && mapped_[(mapped_end_ - base_) / chunk_]) mapped_end_ += chunk_;
+      while (in_range(mapped_end_) && mapped_[(mapped_end_ - base_) / chunk_])
+        mapped_end_ += chunk_;
     }
     return SUCCESS;
   }

@@ -11,12 +11,11 @@ from libcpp.vector cimport vector
 
 from allocators.native cimport OUT_OF_MEMORY, SUCCESS, Entry, Native, mutex
 
-cdef extern from * nogil:
-    int leading_zeros "__builtin_clzll"(unsigned long long)
+cdef extern from "size_bins.h" namespace "allocators" nogil:
+    size_t bin_of(size_t nbytes)
+    size_t size_of(size_t bin)
 
 cdef enum:
-    SMALLEST = 9  # 512 bytes
-    STEP_BITS = 3  # eight bins for each doubling, so at most an eighth of a block is waste
     PER_THREAD_STREAM = 2
     DISABLE_TIMING = 2
 
@@ -35,18 +34,6 @@ cdef cppclass Shelf:
     uint64_t recorded  # the event comes after the frees up to this one
     uint64_t done  # the stream has passed the frees up to this one
     vector[deque[Block]] bins
-
-
-cdef inline size_t bin_of(size_t nbytes) noexcept nogil:
-    if nbytes <= 1 << SMALLEST:
-        return 0
-    cdef int top = 63 - leading_zeros(nbytes - 1)
-    return ((top - SMALLEST - 1) << STEP_BITS) + ((nbytes - 1) >> (top - STEP_BITS)) + 1
-
-
-cdef inline size_t size_of(size_t bin) noexcept nogil:
-    cdef size_t steps = 1 << STEP_BITS
-    return (steps + bin % steps) << (SMALLEST - STEP_BITS + bin // steps)
 
 
 @cython.final

@@ -9,7 +9,9 @@ constexpr u64 BASE = 1ull << 47, UNLIMITED = 1ull << 42;
 inline thread_local u64 capacity, used;
 
 inline int succeed() { return SUCCESS; }
-inline int memory_info(u64* free, u64* total) { return *free = capacity - used, *total = capacity, 0; }
+inline int memory_info(u64* free, u64* total) {
+  return *free = capacity - used, *total = capacity, 0;
+}
 inline int attribute(int* value, int, int) { return *value = 1, SUCCESS; }
 inline int current_context(void** context) { return *context = &used, SUCCESS; }
 inline int granularity(u64* nbytes, const Properties*, int) { return *nbytes = PAGE, SUCCESS; }

@@ -14,6 +14,7 @@ from allocbench.cli import (
     accept,
     compare,
     doctor,
+    exec,
     groups,
     inspect,
     nightly,
@@ -41,7 +42,8 @@ _SUMMARIES: dict[Callable[..., None], str] = {
     show.show: "Print a stored run.",
     doctor.doctor: "Say what can run here, and how the driver behaves.",
     inspect.inspect: "Say what a model, trace or log holds.",
-    record.record: "Record a PyTorch, CuPy or RMM program's allocations.",
+    record.record: "Record any CUDA program's allocations.",
+    exec.exec: "Run an unmodified program on another allocator.",
     recommend.recommend: "Search allocators, and print a configuration.",
     compare.compare: "Give the verdict on two runs or two drivers.",
     accept.accept: "Make a run its host's baseline for `nightly`.",
@@ -49,8 +51,8 @@ _SUMMARIES: dict[Callable[..., None], str] = {
     nightly.nightly: "Run, compare and report, unattended.",
 }
 for command, summary in _SUMMARIES.items():
-    # What follows a recorded program's name is that program's own.
-    settings = {"allow_interspersed_args": command is not record.record}
+    # What follows a program's name is that program's own.
+    settings = {"allow_interspersed_args": command not in (record.record, exec.exec)}
     app.command(short_help=summary, context_settings=settings)(groups.expanded(command))
 
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from allocbench.errors import Refusal
 from allocbench.verdict import defaults
@@ -20,6 +20,10 @@ DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Command = Annotated[
+    list[str] | None,
+    Argument(metavar="-- COMMAND", help="The program and its arguments.", show_default=False),
+]
 Devices = Annotated[
     str | None, Option("--devices", metavar="0,1", help="The GPUs to use; by default, all.")
 ]

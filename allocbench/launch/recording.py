@@ -1,73 +1,98 @@
-"""Runs a program with the recorder inside it, and writes the trace however the program ends."""
+"""Runs a command with our library and hooks inside it, and writes the trace however it ends."""
 
+import json
 import os
+import shlex
 import shutil
-import signal
-import subprocess
-import tempfile
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from allocators.sizes import format_size
 from allocbench.errors import Refusal
-from allocbench.launch import recorder_exits, supervision
+from allocbench.launch import front_library, programs, supervision
+from allocbench.saving import check_writable
+from allocbench.text.messages import LOG
+from allocbench.text.units import count
+
+if TYPE_CHECKING:
+    from allocbench.traces.recordings import Session
+
+LINGER_SECONDS = 5
 
 
-def record(command: Sequence[str], output: Path) -> int:
+def record(
+    command: Sequence[str],
+    output: Path,
+    driver: str | None = None,
+    linger_seconds: float = LINGER_SECONDS,
+) -> int:
     """Returns the program's exit code, as a shell gives it. The signals that stop a program stay
     blocked afterwards: the caller is about to exit with that code."""
-    _check_writable(output)
-    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, recorder_exits.STOPS)
-    # Only now, so that the threads that these imports start have the signals blocked too.
-    from allocbench.saving import writing
-    from allocbench.text.terminal import tell
-    from allocbench.text.units import count
-    from allocbench.traces import recordings, write
+    _check_output(output)
+    programs.check_reachable(command[0], may_be_launcher=True)
+    usual_mask = supervision.hold_signals()
+    from allocbench.host.drivers import driver_folder
+    from allocbench.traces.recordings import NothingRecorded, Session
 
-    with tempfile.TemporaryDirectory(prefix="allocbench-", ignore_cleanup_errors=True) as folder:
-        shutil.copy(Path(__file__).with_name("recorder.py"), Path(folder, "sitecustomize.py"))
-        shutil.copy(recorder_exits.__file__, folder)
-        Path(folder, recorder_exits.RUNNING).touch()
-        began = datetime.now().time()
-        program = _start(command, folder, usual_mask)
-        code = supervision.wait(program, Path(folder), lambda text: tell(f"Warning: {text}"))
-        code = code if code >= 0 else 128 - code
+    chosen = driver_folder(driver) if driver else None
+    folder, warnings = front_library.new_log_folder(), list[str]()
+    try:
+        environment = front_library.watched(front_library.on_driver(chosen), folder, record=True)
+        began, began_ns = datetime.now(), time.monotonic_ns()
+        program = supervision.start(command, environment, usual_mask)
+    except Refusal:
+        shutil.rmtree(folder)
+        raise
+    code = supervision.shell_code(
+        supervision.wait(program, folder, warnings.append, linger_seconds)
+    )
+    seconds = (time.monotonic_ns() - began_ns) / 1e9
+    session = Session(began.timestamp(), began_ns, seconds, warnings, str(chosen or ""))
+    try:
         try:
-            trace = recordings.gather(Path(folder), began)
-            with writing(output):
-                write(trace, output)
-        except Refusal as error:
-            if not code:
-                raise
-            tell(f"allocbench: {error}")
-            return code
-    peak = format_size(trace.peak_bytes)
-    tell(f"Recorded {count(trace.allocations, 'allocation')}, with a peak of {peak}, in {output}.")
-    for warning in trace.warnings:
-        tell(f"Warning: {warning}")
+            write_trace(folder, output, session)
+        except NothingRecorded as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise Refusal(programs.why_unreachable(command[0]) or str(error)) from error
+        except Exception as error:
+            with suppress(OSError):
+                (folder / "session.json").write_text(json.dumps(session))
+            again = shlex.join(["allocbench", "record", "--from-logs", str(folder), "-o", "FILE"])
+            raise Refusal(f"{error}; the logs are kept, and `{again}` makes the trace") from error
+    except Refusal as error:
+        if not code:
+            raise
+        LOG.error(f"allocbench: {error}")
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
     return code
 
 
-def _check_writable(output: Path) -> None:
+def write_trace(folder: Path, output: Path, session: "Session | None" = None) -> None:
+    """Makes the trace from the logs in a folder, and tells the user what it holds."""
+    from allocbench.launch.pools import pool_in
+    from allocbench.traces import recordings, write
+
+    trace = recordings.gather(folder, session or recordings.Session.kept_in(folder), pool_in)
+    write(trace, output)
+    peak = format_size(trace.peak_bytes)
+    LOG.info(
+        f"Recorded {count(trace.allocations, 'allocation')}, with a peak of {peak}, in {output}."
+    )
+    if trace.format == "driver":
+        LOG.info("These are the driver's calls. Under a pool they show only the pool growing.")
+    for warning in trace.warnings:
+        LOG.warning(f"Warning: {warning}")
+
+
+def _check_output(output: Path) -> None:
     """Before the program runs, which may take hours."""
-    if output.is_dir():
-        raise Refusal(f"can't write {output}: it is a folder")
     if not output.parent.is_dir():
         raise Refusal(f"can't write {output}: there is no folder {output.parent}")
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
+    if output.exists() and not os.access(output, os.W_OK):
         raise Refusal(f"can't write {output}: permission denied")
-
-
-def _start(command: Sequence[str], folder: str, mask: Iterable[int]) -> subprocess.Popen[bytes]:
-    paths = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
-    try:
-        return subprocess.Popen(
-            command,
-            env=os.environ | {"PYTHONPATH": paths},
-            close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
-        )
-    except OSError as error:
-        hint = f"; write `-- python {command[0]}`" if command[0].endswith(".py") else ""
-        raise Refusal(f"can't run {command[0]}: {error.strerror}{hint}") from error
+    check_writable(output.resolve() if output.is_symlink() else output, file=True)

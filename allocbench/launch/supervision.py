@@ -1,57 +1,111 @@
-"""Waits for a recorded command, and passes it the signals that stop it, once each.
+"""Runs a command in the foreground, and passes it the signals that are sent to us, once each."""
 
-The caller has those signals blocked. `recorder_exits` is the other side, inside each process.
-"""
-
-import fcntl
 import os
+import resource
 import shutil
 import signal
-import struct
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allocbench.launch.recorder_exits import RUNNING, STOPS
+from allocbench.host.fork_server import die_with
+from allocbench.launch import processes, programs
+from allocbench.launch.hooks.exits import STOPS
 
 PATIENCE_SECONDS = 60
+"""How long a process that was stopped may take to end, if it has a log."""
 _POLL_SECONDS = 0.05
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+_PASSED_ON = (*STOPS, signal.SIGWINCH, *range(34, 65))  # with the real-time signals
 
 
-def wait(program: subprocess.Popen[bytes], folder: Path, warn: Callable[[str], None]) -> int:
-    """Returns the exit code as `Popen` has it. If the command was stopped, the processes that it
-    leaves behind get some time to end too, since a launcher dies before its program has saved."""
-    processes, stop, deadline = _Processes(folder, warn), None, 0.0
+def hold_signals() -> set[int]:
+    """Blocks them for good, and returns the mask that the program must get. Call it before the
+    imports that start threads, which would otherwise take the signals."""
+    return set(signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD}))
+
+
+def start(
+    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]
+) -> subprocess.Popen[bytes]:
+    """Killing this process kills the program too, as it would without us between."""
+    parent = os.getpid()
+
+    def prepare() -> None:
+        die_with(parent)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    processes.adopt_orphans()
+    return programs.start(command, environment, close_fds=False, preexec_fn=prepare)
+
+
+def wait(
+    program: subprocess.Popen[bytes],
+    folder: Path,
+    warn: Callable[[str], None],
+    linger_seconds: float | None = None,
+) -> int:
+    """Returns the exit code as `Popen` has it.
+
+    With `linger_seconds`, the processes that the command leaves behind get that long to end too.
+    If the command was stopped they are stopped as well, since a launcher dies before its program.
+    """
+    savers, stop, stopped_at = _Savers(folder, warn), None, -float("inf")
     with closing(_Listener()) as listener:
         while program.returncode is None:
-            program.poll()  # first, so that a signal that has ended it is still heard
-            if heard := listener.listen():
-                stop, deadline = heard, time.monotonic() + PATIENCE_SECONDS
+            ended = program.poll() is not None  # first, so that a signal that ended it is heard
+            if heard := listener.listen(0 if ended else _POLL_SECONDS):
+                if heard.number in STOPS:
+                    stop, stopped_at = heard, time.monotonic()
                 if program.poll() is None:
-                    stop.pass_on(program.pid)
-            processes.kill_the_stuck()
+                    heard.pass_on(program.pid)
+            processes.reap_orphans(but=(program.pid, listener.witness.pid))
+            savers.kill_the_stuck()
+        if linger_seconds is None:
+            return program.returncode
         if stop and program.pid in stop.reached and program.returncode != -stop.number:
             stop = None  # a launcher that handles a signal has passed it on as it saw fit
-        while (left := processes.running()) and (
-            time.monotonic() < deadline or processes.are_saving()
-        ):
-            if stop := listener.listen() or stop:
-                for pid in left:
-                    if left.isdisjoint(_ancestors(pid)) and processes.is_running(pid):
+        deadline = time.monotonic() + linger_seconds
+        while left := processes.descendants(but=[listener.witness.pid]):
+            with_logs = {pid for pid in left if any(folder.glob(f"{pid}-*"))}
+            patience = stopped_at + PATIENCE_SECONDS if with_logs else deadline
+            if time.monotonic() > max(deadline, patience) and not savers.are_saving():
+                break
+            if (heard := listener.listen(_POLL_SECONDS)) and heard.number in STOPS:
+                stop, deadline = heard, min(deadline, time.monotonic() + 1)
+            for pid in left if stop else ():
+                with suppress(OSError):
+                    is_ours = pid in with_logs or os.getsid(pid) == os.getsid(0)
+                    if stop and is_ours and left.isdisjoint(processes.ancestors(pid)):
                         stop.pass_on(pid)
-            processes.kill_the_stuck()
+            savers.kill_the_stuck()
     for pid in sorted(left):
-        if any(folder.glob(f"{pid}.*.stop")):
-            warn(f"process {pid} is still running, and has not saved all that it allocated")
+        warn(
+            f"{processes.describe(pid)} is still running, so whatever it allocates from now on is "
+            "missing; give a longer --wait"
+        )
     return program.returncode
 
 
+def end_as(code: int) -> int:
+    """Dies of the signal that the program died of, or else returns its code."""
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        os.kill(os.getpid(), -code)
+    return shell_code(code)
+
+
+def shell_code(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
 @dataclass
-class _Stop:
+class _Signal:
     number: int
     reached_group: bool
     reached: set[int] = field(default_factory=set)
@@ -64,78 +118,67 @@ class _Stop:
             self.reached.add(pid)
 
 
-def _ancestors(pid: int) -> Iterator[int]:
-    with suppress(OSError):
-        while pid := int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]):
-            yield pid
-
-
 class _Listener:
     """A signal does not say whether it was sent to the whole process group, as Ctrl-C is. So an
     idle process stands in the group as a witness, and dies of those that were."""
 
     def __init__(self) -> None:
-        self._witness = self._start_witness()
+        self.witness = self._start_witness()
 
-    def listen(self) -> _Stop | None:
-        was_dead = self._witness.poll() is not None
-        received = signal.sigtimedwait(STOPS, _POLL_SECONDS)
+    def listen(self, seconds: float) -> _Signal | None:
+        was_dead = self.witness.poll() is not None
+        received = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, seconds)
+        if received and received.si_signo == signal.SIGCHLD:
+            received = signal.sigtimedwait(_PASSED_ON, 0)
         if not (received or was_dead):
             return None
         time.sleep(_POLL_SECONDS)  # `timeout` signals its child first, and then the group
         self.close()
-        stop = None
+        heard = None
         if received:
-            stop = _Stop(received.si_signo, self._witness.returncode == -received.si_signo)
-            if stop.reached_group:
-                signal.sigtimedwait([stop.number], 0)  # the second of such a pair
-        self._witness = self._start_witness()
-        return stop
+            heard = _Signal(received.si_signo, self.witness.returncode == -received.si_signo)
+            if heard.reached_group:
+                signal.sigtimedwait([heard.number], 0)  # the second of such a pair
+        self.witness = self._start_witness()
+        return heard
 
     def close(self) -> None:
-        with self._witness:
-            self._witness.kill()
+        with self.witness:
+            self.witness.kill()
 
     @staticmethod
     def _start_witness() -> subprocess.Popen[bytes]:
         def expose() -> None:
-            for number in STOPS:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            for number in _PASSED_ON:
                 signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
 
         cat = shutil.which("cat") or "/bin/cat"
         return subprocess.Popen([cat], stdin=subprocess.PIPE, preexec_fn=expose)
 
 
-class _Processes:
-    """The command's Python processes. They are known by their locks, as a pid can be reused."""
+class _Savers:
+    """The Python processes that were stopped, and that only our hook's last save keeps alive."""
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._folder, self._warn = folder, warn
         self._deadlines: dict[int, float] = {}
 
-    def is_running(self, pid: int) -> bool:
-        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, pid, 1, 0)
-        with suppress(OSError), (self._folder / RUNNING).open("rb") as file:
-            holder: int = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))[-1]
-            return holder == pid
-        return False
-
-    def running(self) -> set[int]:
-        return set(filter(self.is_running, map(int, filter(str.isdigit, os.listdir("/proc")))))
-
     def are_saving(self) -> bool:
         return bool(self._deadlines)
 
     def kill_the_stuck(self) -> None:
-        """A mark that is not empty says that only the recorder is keeping its process alive."""
+        """`hooks.exits` leaves a mark for each signal, which is empty until that signal comes."""
         for mark in self._folder.glob("*.stop"):
-            pid = int(mark.name.partition(".")[0])
+            pid = int(mark.name.partition("-")[0])
             with suppress(OSError):
-                if not self.is_running(pid):
+                if not mark.stat().st_size:
+                    continue
+                if not processes.is_descendant(pid):
                     self._deadlines.pop(pid, None)
                     mark.unlink()
-                elif mark.stat().st_size and self._is_overdue(pid):
+                elif self._is_overdue(pid):
                     del self._deadlines[pid]
                     os.kill(pid, signal.SIGKILL)
                     mark.unlink()

@@ -1,85 +1,237 @@
-"""Makes one Trace from the files that the recorder left: `PID.torch`, `PID.cupy`, `PID.problems`
-and `PID.rmm.DEVICE.SERIAL.*`."""
+"""Makes one Trace from the logs of a recorded command, and says what is missing from it.
 
-import heapq
-from collections.abc import Iterator
-from contextlib import ExitStack
+Each process leaves files named `PID-IMAGE.SUFFIX`. `driver_log` reads the one from the library in
+front of the driver, and `hook_logs` those from the hooks in Python.
+"""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import time
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from allocators.sizes import format_size
+from allocators.sizes import MiB, format_size
 from allocbench.text.plain import printable
-from allocbench.traces.formats import rmm_log, torch_snapshot
-from allocbench.traces.pairing import CALL, PACED_CALL, from_calls
-from allocbench.traces.source import opened
+from allocbench.text.units import count
+from allocbench.traces import hook_logs, limits
+from allocbench.traces.building import counted
+from allocbench.traces.driver_log import DriverCalls, DriverLog
+from allocbench.traces.pairing import from_calls
+from allocbench.traces.reshaping import side_by_side
 from allocbench.traces.trace import Trace, TraceError
 
-
-def gather(folder: Path, began: time) -> Trace:
-    """Each library of each process has an allocator of its own. The largest is the one kept."""
-    problems = [
-        line for path in folder.glob("*.problems") for line in path.read_text("utf-8").splitlines()
-    ]
-    problems = sorted({printable(line)[:300] for line in problems})
-    found = [(name, trace) for name, trace in _traces(folder, began) if trace.allocations]
-    if not found:
-        cause = "; ".join(problems) or (
-            "the program made no GPU allocations through PyTorch, CuPy or RMM, was killed before "
-            "they were saved, or ignores PYTHONPATH (python -E, -I or -S)"
-        )
-        raise TraceError(f"no trace was written: {cause}")
-    (_, kept), *others = sorted(found, key=lambda each: -each[1].peak_bytes)
-    left_out = [
-        f"left out {name}, which has its own allocator and a peak of {format_size(each.peak_bytes)}"
-        for name, each in others
-    ]
-    return replace(kept, warnings=(*kept.warnings, *problems, *left_out))
+FORMAT = "driver"
+_MOST_NAMED, _MOST_WARNINGS = 8, 200
+_LATE_SECONDS = 1  # a hook saves more often than this, but for a long history of PyTorch's
+_USUAL_EXTRA_BYTES = 256 * MiB  # what the libraries of linear algebra take for themselves
+_NOTHING = (
+    "the program made no GPU allocation that we could see; one that loads the driver with "
+    "RTLD_DEEPBIND, or leaves the work to a container or a server, is out of our reach"
+)
 
 
-def _traces(folder: Path, began: time) -> Iterator[tuple[str, Trace]]:
-    for path in folder.glob("*.torch"):
-        with opened(path) as source:
-            trace = torch_snapshot.read(source)
-        yield f"torch in process {path.stem}", trace
-    for path in folder.glob("*.cupy"):
-        calls = np.fromfile(path, PACED_CALL, path.stat().st_size // PACED_CALL.itemsize)
-        yield f"cupy in process {path.stem}", from_calls("cupy", calls)
-
-    logs: dict[str, dict[str, list[Path]]] = {}
-    for path in sorted(folder.glob("*.rmm.*.csv"), key=lambda log: int(log.name.split(".")[3])):
-        pid, _, device, *_ = path.name.split(".")
-        logs.setdefault(pid, {}).setdefault(device, []).append(path)
-    for pid, devices in logs.items():
-        parts, warnings = [np.empty(0, CALL)], list[str]()
-        for device, paths in devices.items():
-            if _merge(paths, merged := folder / f"{pid}-{device}.dev{device}.csv", began):
-                with opened(merged) as source:
-                    calls, dropped = rmm_log.read_calls(source)
-                parts.append(calls)
-                warnings += dropped
-        yield f"rmm in process {pid}", from_calls("rmm", np.concatenate(parts), 0, tuple(warnings))
+class NothingRecorded(TraceError):
+    pass
 
 
-def _merge(logs: list[Path], target: Path, began: time) -> bool:
-    """A block is freed through the resource that gave it, which may have been replaced since, so a
-    device's logs are merged by time. Returns whether they have any row."""
-    start = began.strftime("%H:%M:%S").encode()
+class Session(NamedTuple):
+    """What only the recording command knows. It is saved beside logs that have to be kept."""
 
-    def when(row: bytes) -> tuple[bool, bytes]:
-        clock = row.split(b",")[1]
-        return clock < start, clock  # which wraps at midnight
+    began: float
+    """In seconds since the epoch; the next is on the monotonic clock."""
+    began_ns: int
+    seconds: float
+    warnings: list[str]
+    driver_folder: str = ""
 
-    with ExitStack() as stack, target.open("wb") as merged:
-        rows = [
-            (row for row in stack.enter_context(log.open("rb")) if _is_whole_row(row))
-            for log in logs
+    @classmethod
+    def kept_in(cls, folder: Path) -> Self:
+        """Where a full disk left no room for the file, the logs themselves tell the times."""
+        if not any(folder.glob("[0-9]*-[0-9]*.*")):
+            raise TraceError(f"{folder} holds no logs of `allocbench record`")
+        try:
+            return cls(*json.loads((folder / "session.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            began = min(path.stat().st_mtime for path in folder.iterdir())
+            return cls(
+                began, 0, 0.0, ["the length of the run was lost, and is taken from its calls"]
+            )
+
+
+class _Part(NamedTuple):
+    """The calls that one allocator of one process got."""
+
+    name: str
+    pid: str
+    trace: Trace
+
+
+def gather(folder: Path, session: Session, pool_in: Callable[[list[str]], str | None]) -> Trace:
+    """`pool_in` names the frameworks with a pool among a process's libraries."""
+    gathering = _Gathering(folder, session, pool_in)
+    names = {path.name.partition(".")[0] for path in folder.glob("[0-9]*-[0-9]*.*")}
+    for name in sorted(names, key=lambda each: [*map(int, each.split("-"))]):
+        gathering.add_process(name)
+    return gathering.joined()
+
+
+class _Gathering:
+    def __init__(
+        self, folder: Path, session: Session, pool_in: Callable[[list[str]], str | None]
+    ) -> None:
+        self._folder, self._session, self._pool_in = folder, session, pool_in
+        self._parts: list[_Part] = []
+        self._pinned: list[_Part] = []
+        self._timed: list[NDArray[np.void]] = []
+        self._dropped = Counter[str]()
+        self._remarks: dict[str, list[str]] = defaultdict(list)
+        """The processes that each applies to."""
+        self._room = limits.CALLS
+        """How many more calls the trace can hold."""
+
+    def add_process(self, name: str) -> None:
+        self._pid, stem = name.partition("-")[0], self._folder / name
+        for problem in hook_logs.problems(stem):
+            self._remark(problem)
+        finer: list[Trace] = []
+        for library, read in hook_logs.READERS.items():
+            with self._reading(library):
+                trace = read(stem, self._session.began, self._room, self._remark)
+                if trace and trace.allocations:
+                    self._keep(self._parts, library, trace)
+                    finer.append(trace)
+        if (path := self._folder / f"{name}.driver").exists():
+            with self._reading("the driver"):
+                self._add_driver_calls(DriverLog.open(path), finer, hook_logs.last_saved(stem))
+
+    def joined(self) -> Trace:
+        warnings = [*self._session.warnings, *self._said(), *counted(self._dropped)]
+        if not (self._folder / "whole").exists():
+            warnings.insert(
+                0, f"a process could not write its log in {self._folder.parent}, and is missing"
+            )
+        parts = self._parts or self._pinned
+        if not parts:
+            raise NothingRecorded(f"no trace was written: {'; '.join(warnings) or _NOTHING}")
+        if not self._parts:
+            warnings.append("the program took only pinned host memory, so the blocks are those")
+        parts.sort(key=lambda part: -part.trace.peak_bytes)  # the largest keeps its device's number
+        whole, numbers = side_by_side([part.trace for part in parts])
+        warnings += _moves(parts, numbers)
+        texts = (printable(each)[:500] for each in (*whole.warnings, *warnings))
+        return self._with_times(replace(whole, warnings=tuple(texts)[:_MOST_WARNINGS]))
+
+    def _add_driver_calls(self, log: DriverLog, finer: list[Trace], saved: float) -> None:
+        room = min(self._room // 2, limits.CALLS - sum(map(len, self._timed)))
+        calls, libraries = log.read(room), log.libraries
+        self._timed.append(calls.timed)
+        self._keep(self._pinned, "pinned memory", from_calls(FORMAT, calls.pinned))
+        trace = from_calls(FORMAT, calls.device)
+        if log.error:
+            self._remark(f"the driver's later calls were not recorded: {os.strerror(log.error)}")
+        if log.calls > room:
+            self._remark(
+                f"only the first {room:,} of the driver's {log.calls:,} calls fit in a trace"
+            )
+        wanted = self._session.driver_folder
+        loaded = [
+            Path(each).parent for each in libraries if Path(each).name.startswith("libcuda.so")
         ]
-        merged.writelines(heapq.merge(*rows, key=when))
-        return merged.tell() > 0
+        if wanted and loaded and Path(wanted) not in loaded:
+            self._remark(
+                f"the driver in {loaded[0]} was loaded, and not the one that --driver names"
+            )
+        if finer:
+            return self._look_for_missed(trace, calls, finer, saved)
+        self._keep(self._parts, "the driver", trace)
+        self._dropped += calls.dropped
+        if not log.ended:
+            self._remark("the log has no end mark, as after a kill; it has every call until then")
+        if log.captures and trace.allocations:
+            self._remark("CUDA graphs were captured; what one allocates counts only once")
+        if trace.allocations and (pool := self._pool_in(libraries)):
+            self._remark(
+                f"{pool} was loaded and no finer record was made, so where it pools memory the "
+                "trace shows only the pool growing (our hooks for PyTorch, CuPy and RMM need "
+                "Python, without -E, -I or -S)"
+            )
+
+    def _look_for_missed(
+        self, trace: Trace, calls: DriverCalls, finer: list[Trace], saved: float
+    ) -> None:
+        """The driver sees all that a process takes, and so what the hooks in Python did not."""
+        known = sum(each.reserved_bytes or 2 * each.peak_bytes for each in finer)
+        if trace.peak_bytes > known + _USUAL_EXTRA_BYTES:
+            self._remark(
+                f"the driver gave up to {format_size(trace.peak_bytes)}, more than the recorded "
+                "blocks explain; the rest was a pool's reserve, or went to unrecorded code"
+            )
+        since_ns = self._session.began_ns + (saved + _LATE_SECONDS - self._session.began) * 1e9
+        timed = calls.timed
+        late = timed["size"][(timed["start_ns"] > since_ns) & (timed["frees"] == 0)]
+        if late.any() and self._session.began_ns:
+            self._remark(
+                f"the driver gave {format_size(int(late.sum()))} after the last recorded call, "
+                "which the trace lacks"
+            )
+
+    def _with_times(self, trace: Trace) -> Trace:
+        if not sum(map(len, self._timed)):
+            return trace
+        for name in ("stream", "thread"):
+            offset = 0
+            for calls in filter(len, self._timed):
+                numbers = calls[name].astype(np.int64) + offset
+                calls[name], offset = numbers % limits.IDS, numbers.max() + 1
+        timed = np.concatenate(self._timed)
+        timed = timed[np.argsort(timed["start_ns"], kind="stable")]
+        first = int(timed["start_ns"][0])
+        timed["start_ns"] -= min(self._session.began_ns or first, first)
+        last = float((timed["start_ns"] + timed["nanoseconds"]).max() + 1) / 1e9
+        return replace(trace, driver_calls=timed, run_seconds=max(self._session.seconds, last))
+
+    def _keep(self, parts: list[_Part], name: str, trace: Trace) -> None:
+        if trace.allocations:
+            parts.append(_Part(name, self._pid, trace))
+            self._room -= len(trace.events)
+
+    def _remark(self, text: str) -> None:
+        self._remarks[text].append(self._pid)
+
+    def _said(self) -> Iterator[str]:
+        for text, pids in self._remarks.items():
+            yield f"in process{'es' * (len(pids) > 1)} {_some(pids)}, {text}"
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """A damaged log costs only its own calls."""
+        try:
+            yield
+        except TraceError as error:
+            self._remark(f"the log of {name} is left out, as it {error}")
 
 
-def _is_whole_row(line: bytes) -> bool:
-    return line[:1].isdigit() and line.endswith(b"\n") and b"," in line
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    rest = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MOST_NAMED]) + rest
+
+
+def _moves(parts: list[_Part], numbers: list[dict[int, int]]) -> list[str]:
+    moves = [
+        f"{new} is device {old} of {part.name} in process {part.pid}"
+        for part, devices in zip(parts, numbers, strict=True)
+        for old, new in devices.items()
+        if old != new
+    ]
+    text = (
+        f"{count(len(parts), 'allocator')} ran, and each has a device of its own in the trace, so "
+        f"the peaks of those that shared a GPU add up: {_some(moves)}"
+    )
+    return [text] if moves else []

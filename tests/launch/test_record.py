@@ -15,7 +15,7 @@ import pytest
 from commands import wait_for
 from trace_samples import changes
 
-from allocbench.launch import recorder
+from allocbench.launch.hooks import cupy_hook
 from allocbench.traces import read
 from allocbench.traces.pairing import PACED_CALL
 
@@ -39,7 +39,7 @@ def command(cli, python):
 
     def write(text):
         (cli.folder / "service.py").write_text(dedent(text))
-        return ["record", "-o", "out.trace", "--", python, "service.py"]
+        return ["record", "-o", "out.trace", "--wait", "1", "--", python, "service.py"]
 
     return write
 
@@ -81,7 +81,7 @@ def calls(cli):
 
 def test_the_recorder_writes_calls_as_the_reader_has_them():
     call = (True, 1 << 63, 2, 3, 4, 5, True)
-    assert recorder.CALL.pack(*call) == np.array([call], PACED_CALL).tobytes()
+    assert cupy_hook.CALL.pack(*call) == np.array([call], PACED_CALL).tobytes()
 
 
 def test_output_arguments_and_exit_code_are_kept(cli, command):
@@ -198,7 +198,7 @@ def test_a_process_that_stays_is_neither_waited_for_long_nor_killed(cli, started
     process = started(program, patience_seconds=3 if is_stopped else 60)
     if is_stopped:
         process.terminate()
-    assert (process.wait(30), calls(cli)) == (143 * is_stopped, [64])
+    assert (process.wait(30), calls(cli)) == (143 * is_stopped, [64, 8])
     output, messages = process.communicate(timeout=30)
     assert output == "asked to stop\n" * is_stopped + "alive\n"
     assert "is still running" in messages
@@ -356,7 +356,7 @@ def test_cupy_is_recorded_on_every_thread_and_under_any_allocator(cli, command):
     trace = read(cli.folder / "out.trace")
     assert trace.events["thread"][:3].tolist() == [0, 1, 1]
     assert trace.events["stream"][:3].tolist() == [0, 1, 0]
-    assert trace.warnings == ()
+    assert "cupy left no end mark" in trace.warnings[0]
 
 
 def test_rmm_is_recorded_through_changes_of_resource_without_the_pools_slabs(cli, command):
@@ -389,7 +389,7 @@ def test_the_program_sees_its_own_memory_and_logs(cli, command):
         rmm.DeviceBuffer(20)
     """
     cli(*command(program))
-    assert calls(cli) == [20]
+    assert calls(cli) == [20, 10, -10]
 
 
 def test_modules_and_entry_points_keep_their_own_sitecustomize(cli, command, python):
@@ -404,15 +404,16 @@ def test_modules_and_entry_points_keep_their_own_sitecustomize(cli, command, pyt
         (cli.folder / "out.trace").unlink()
 
 
-def test_the_largest_of_several_processes_is_kept(cli, command):
+def test_several_processes_are_all_kept(cli, command):
     program = """
         import multiprocessing, cupy, torch
         child = multiprocessing.get_context("fork").Process(target=torch.Tensor, args=[500])
         child.start(), child.join()
         cupy.cuda.alloc(9)
     """
-    assert "left out cupy in process" in cli(*command(program)).stderr
-    assert calls(cli) == [500]
+    assert "1 is device 0 of cupy in process" in cli(*command(program)).stderr
+    assert calls(cli) == [500, 9, -9]
+    assert read(cli.folder / "out.trace").peaks == {0: 500, 1: 9}
 
 
 def test_what_cannot_be_recorded_is_refused(cli, command):
@@ -421,6 +422,170 @@ def test_what_cannot_be_recorded_is_refused(cli, command):
     arguments = command("import torch; torch.Tensor(1)")
     line = cli.refusal(*arguments, PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
     assert "does not yet support recordHistory" in line
-    assert "-- python service.py" in cli.refusal(*arguments[:4], "service.py")
+    assert "-- python service.py" in cli.refusal(*arguments[:6], "service.py")
     assert "no folder" in cli.refusal("record", "-o", "absent/out.trace", *arguments[3:])
     assert not (cli.folder / "out.trace").exists()
+
+
+def warnings(cli):
+    return " ".join(read(cli.folder / "out.trace").warnings)
+
+
+@pytest.mark.parametrize("library", TAKES)
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("os.execvp('true', ['true'])", 0),
+        ("ctypes.CDLL(None).exit(3)", 3),
+        ("os.kill(os.getpid(), signal.SIGUSR1)", 138),
+    ],
+)
+def test_an_ending_that_skips_pythons_own_leaves_the_whole_trace(
+    cli, command, library, ending, code
+):
+    program = f"import ctypes, os, signal, {library}; a = {TAKES[library]}(64); {ending}"
+    cli(*command(program), expect=code)
+    assert calls(cli) == [64]
+    assert not warnings(cli) or "its log has each call until then" in warnings(cli)
+
+
+@pytest.mark.parametrize("library", TAKES)
+def test_a_killed_worker_keeps_all_but_its_last_moment_and_is_reported(cli, command, library):
+    program = f"""
+        import glob, os, time, {library}
+        if not os.fork():
+            kept = {TAKES[library]}(64)
+            pattern = f"{{os.environ['ALLOCBENCH_FOLDER']}}/{{os.getpid()}}-*.{library}*"
+            while not any(os.path.getsize(path) > 0 for path in glob.glob(pattern)):
+                time.sleep(0.05)
+            time.sleep(0.3), os.kill(os.getpid(), 9)
+        os.wait()
+    """
+    cli(*command(program))
+    assert calls(cli) == [64]
+    assert f"{library} left no end mark" in warnings(cli)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGUSR1, signal.SIGQUIT])
+def test_other_signals_are_passed_on(cli, started, stop):
+    program = f"""
+        import signal, sys, time, torch
+        signal.signal({stop:d}, lambda *_: (torch.Tensor(8), sys.exit()))
+        torch.Tensor(64), print(flush=True), time.sleep(60)
+    """
+    process = started(program)
+    process.send_signal(stop)
+    assert (process.wait(30), calls(cli)) == (0, [64, 8])
+
+
+@pytest.mark.parametrize("library", TAKES)
+@pytest.mark.parametrize("end", [256, 100_000])
+def test_no_log_is_written_into_a_file_of_the_programs(cli, command, library, end):
+    program = f"""
+        import os, signal, {library}
+        first = {TAKES[library]}(64)
+        os.closerange(3, {end})
+        own = [open(f"own{{n}}.txt", "w") for n in range(20)]
+        second = {TAKES[library]}(8)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    cli(*command(program), expect=143)
+    assert {path.read_bytes() for path in cli.folder.glob("own*.txt")} == {b""}
+    assert calls(cli) == [64, 8]
+
+
+@pytest.mark.parametrize("library", TAKES)
+def test_a_log_that_cannot_be_written_is_reported(cli, command, library):
+    program = f"""
+        import os, resource, time, {library}
+        first = {TAKES[library]}(64)
+        time.sleep(0.5)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        second = {TAKES[library]}(8)
+        os._exit(0)
+    """
+    process = cli.start(*command(program))
+    messages = process.communicate(timeout=30)[1]
+    assert "could not write its log" in messages
+
+
+def test_a_child_with_an_environment_of_its_own_is_recorded(cli, command):
+    program = f"""
+        import subprocess, sys
+        code = "import torch; torch.Tensor(64)"
+        subprocess.check_call([sys.executable, "-c", code], env={{"PYTHONPATH": "{FAKES}"}})
+    """
+    *head, python, script = command(program)
+    cli(*head, "sh", "-c", f"PYTHONPATH=/nowhere {python} {script}")
+    assert calls(cli) == [64]
+
+
+def test_a_library_that_a_pth_file_has_imported_is_recorded(cli, tmp_path):
+    venv.create(tmp_path / "early", symlinks=True)
+    (packages,) = tmp_path.glob("early/lib/*/site-packages")
+    (packages / "early.pth").write_text(f"{FAKES}\nimport torch\n")
+    python = tmp_path / "early/bin/python"
+    cli("record", "-o", "out.trace", "--", python, "-c", "import torch; torch.Tensor(64)")
+    assert calls(cli) == [64]
+
+
+def test_the_program_cannot_turn_the_history_off(cli, command):
+    program = """
+        import torch
+        torch.Tensor(64)
+        torch.cuda.memory._record_memory_history(max_entries=10)
+        torch.cuda.memory._record_memory_history(enabled=None)
+        torch.Tensor(8)
+    """
+    cli(*command(program))
+    assert calls(cli) == [64, 8]
+
+
+def test_rmms_resource_is_followed_however_it_is_set(cli, command):
+    program = """
+        import rmm
+        rmm._compiled.set_current_device_resource(rmm.mr.CudaMemoryResource())
+        rmm.DeviceBuffer(64)
+        rmm._compiled._resources[0] = rmm.mr.CudaMemoryResource()
+        rmm.DeviceBuffer(8)
+    """
+    cli(*command(program))
+    assert calls(cli)[0] == 64
+    assert "rmm's resource was replaced unseen" in warnings(cli)
+
+
+def test_a_cupy_allocator_that_wraps_the_current_one_counts_once(cli, command):
+    program = """
+        import cupy
+        inner = cupy.cuda.get_allocator()
+        cupy.cuda.set_allocator(lambda size: inner(size))
+        cupy.cuda.alloc(64)
+    """
+    cli(*command(program))
+    assert calls(cli) == [64, -64]
+
+
+def test_ranks_that_are_forked_after_importing_rmm_have_their_own_logs(cli, command):
+    program = """
+        import os, rmm
+        for size in (64, 32):
+            if not os.fork():
+                rmm.DeviceBuffer(size), os._exit(0)
+        os.wait(), os.wait()
+    """
+    cli(*command(program))
+    assert read(cli.folder / "out.trace").peaks == {0: 64, 1: 32}
+
+
+def test_what_the_hooks_missed_is_noticed_at_the_driver(cli, command):
+    program = """
+        import ctypes, torch
+        torch.Tensor(64)
+        cuda, it = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(it), 0), cuda.cuCtxSetCurrent(it)
+        assert cuda.cuMemAlloc_v2(ctypes.byref(it), 1 << 30) == 0
+    """
+    record, *rest = command(program)
+    cli(record, *cli.driver(), *rest)
+    assert calls(cli) == [64]
+    assert "the driver gave up to 1 GiB, more than the recorded blocks explain" in warnings(cli)

@@ -56,7 +56,7 @@ _CXX = ["c++", "-std=c++17", "-fPIC", "-pthread", "-fvisibility=hidden"]
 def build() -> Path:
     """Return a folder that holds the stand-in `libcuda.so.1`, with the default settings."""
     sources = [*HERE.glob("driver/*"), *KERNELS.glob("*.cu"), *KERNELS.glob("*.h")]
-    return _cached("standin", sources, _compile_driver)
+    return cached("standin", sources, _compile_driver)
 
 
 def install(folder: str | os.PathLike[str], version: str = VERSION, **config: object) -> Path:
@@ -84,10 +84,10 @@ def build_nvml() -> Path:
     def compile_into(out: Path) -> None:
         _cxx("-shared", f"-Wl,-soname,{name}", source, "-o", out / name)
 
-    return _cached("standin-nvml", [source], compile_into)
+    return cached("standin-nvml", [source], compile_into)
 
 
-def _cached(name: str, sources: list[Path], compile_into: Callable[[Path], None]) -> Path:
+def cached(name: str, sources: list[Path], compile_into: Callable[[Path], None]) -> Path:
     digest = hashlib.sha256()
     for source in sorted([Path(__file__), *sources]):
         digest.update(source.name.encode() + source.read_bytes())

@@ -103,16 +103,28 @@ API(cuDevicePrimaryCtxRetain, INIT, Device** out, int device) {
   (*out)->retained++;
 }
 
+static void destroy_context(Device& device) {
+  release_heap(device);
+  release_context_memory(device);
+  device.resets++, device.peers = 0, device.error = SUCCESS;
+  for (int i = 0; i < config.devices; i++) devices[i].peers &= ~device.bit();
+}
+
 // The last release destroys everything that the context holds.
 API(cuDevicePrimaryCtxRelease_v2, INIT, int ordinal) {
   Device& device = device_at(ordinal);
   if (device.retained == 1) finish(device);
   require(device.retained, INVALID_CONTEXT);
-  if (--device.retained) return;
-  release_heap(device);
-  release_context_memory(device);
-  device.resets++, device.peers = 0, device.error = SUCCESS;
-  for (int i = 0; i < config.devices; i++) devices[i].peers &= ~device.bit();
+  if (!--device.retained) destroy_context(device);
+}
+
+API(cuDevicePrimaryCtxReset_v2, INIT, int ordinal) {
+  finish(device_at(ordinal));
+  devices[ordinal].retained = 0, destroy_context(devices[ordinal]);
+}
+
+API(cuDevicePrimaryCtxGetState, INIT, int ordinal, unsigned* flags, int* active) {
+  *flags = 0, *active = device_at(ordinal).retained > 0;
 }
 
 // allocbench uses primary contexts only. With no parameters, this serves every version's ABI.
@@ -140,6 +152,7 @@ API(cuCtxGetDevice_v2, INIT, int* out, Device* context) {
 
 API(cuCtxSynchronize_v2, INIT, Device* context) {
   Device& device = context_at(context ? context : top());
+  forbid_in_capture(device);
   finish(device);
   settle_pools();
   check(device);

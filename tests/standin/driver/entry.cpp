@@ -67,14 +67,17 @@ static const std::pair<const char*, int> V2_SINCE[] = {
     {"cuCtxSynchronize", 13000}, {"cuDeviceGetUuid", 11040},
 };
 
-API(cuGetProcAddress_v2, NOTHING, const char* symbol, void** out, int version, u64, int* status) {
+API(cuGetProcAddress_v2, NOTHING, const char* symbol, void** out, int version, u64 flags, int* status) {
   *out = nullptr;
   require(version <= cuda_version());
   string name = symbol;
   bool v2 = calls().count(name + "_v2");
   for (auto [changed, since] : V2_SINCE)
     if (name == changed) v2 = version >= since;
-  if (auto it = calls().find(v2 ? name + "_v2" : name); it != calls().end()) *out = it->second;
+  constexpr u64 PER_THREAD_DEFAULT_STREAM = 2;
+  if (v2) name += "_v2";
+  if (flags == PER_THREAD_DEFAULT_STREAM && calls().count(name + "_ptsz")) name += "_ptsz";
+  if (auto it = calls().find(name); it != calls().end()) *out = it->second;
   if (status) *status = *out ? 0 : 1;
 }
 

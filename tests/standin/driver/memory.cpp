@@ -106,6 +106,7 @@ API(cuMemGetInfo_v2, CONTEXT, u64* free, u64* total) {
 API(cuMemAlloc_v2, CONTEXT, u64* out, u64 nbytes) {
   require(nbytes);
   Device& device = current();
+  forbid_in_capture(device, true);
   if (!is_small(nbytes)) {
     *out = take_memory(device, nbytes);
   } else {
@@ -115,8 +116,29 @@ API(cuMemAlloc_v2, CONTEXT, u64* out, u64 nbytes) {
   add_block({DEVICE, &device, *out, nbytes});
 }
 
+API(cuMemAllocPitch_v2, CONTEXT, u64* out, u64* pitch, u64 width, u64 height, unsigned element) {
+  require(element == 4 || element == 8 || element == 16);
+  cuMemAlloc_v2_body(out, (*pitch = round_up(width, 512)) * height);
+}
+
+API(cuMemGetAddressRange_v2, CONTEXT, u64* start, u64* nbytes, u64 address) {
+  auto block = block_at(owned, address);
+  require(block != nullptr, NOT_FOUND);
+  if (start) *start = block->start;
+  if (nbytes) *nbytes = block->nbytes;
+}
+
+// As with the real driver, an address inside an allocation gives the handle of its start. No other
+// process can open this one, so it is simply that address.
+API(cuIpcGetMemHandle, CONTEXT, u64* handle, u64 address) {
+  auto block = block_at(owned, address);
+  require(block && block->kind == DEVICE);
+  *handle = block->start;
+}
+
 API(cuMemFree_v2, CONTEXT, u64 start) {
   if (!start) return;
+  forbid_in_capture(current(), true);
   auto block = disown(start, {DEVICE, MANAGED, POOLED});
   if (block->kind == POOLED) return free_pooled_now(block);
   block->kind == MANAGED ? finish_all() : finish(*block->device);

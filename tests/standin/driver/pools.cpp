@@ -143,6 +143,10 @@ API(cuMemAllocAsync, CONTEXT, u64* out, u64 nbytes, u64 stream) {
   cuMemAllocFromPoolAsync_body(out, nbytes, default_pool(*stream_at(stream)->device), stream);
 }
 
+API(cuMemAllocAsync_ptsz, CONTEXT, u64* out, u64 nbytes, u64 stream) {
+  cuMemAllocAsync_body(out, nbytes, stream ? stream : 2);
+}
+
 static void end_life(const Block& block) {
   live.erase(block.start);
   scrub(block.start, block.nbytes);
@@ -170,5 +174,9 @@ API(cuMemFreeAsync, CONTEXT, u64 start, u64 stream_handle) {
   block->pool->count(USED, -footprint(block->nbytes));
   auto& freeing = block->pool->freeing[stream.get()];
   freeing.ranges.give(start, footprint(block->nbytes)), freeing.last = freed;
+}
+
+API(cuMemFreeAsync_ptsz, CONTEXT, u64 start, u64 stream) {
+  cuMemFreeAsync_body(start, stream ? stream : 2);
 }
 }  // namespace standin

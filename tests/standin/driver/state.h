@@ -31,6 +31,7 @@ using std::shared_ptr, std::make_shared, std::string;
   X(HOST_MEMORY_ALREADY_REGISTERED, 712) X(HOST_MEMORY_NOT_REGISTERED, 713)                       \
   X(MISALIGNED_ADDRESS, 716) X(LAUNCH_FAILED, 719) X(NOT_PERMITTED, 800) X(NOT_SUPPORTED, 801)    \
   X(SYSTEM_NOT_READY, 802) X(SYSTEM_DRIVER_MISMATCH, 803) X(COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)  \
+  X(STREAM_CAPTURE_UNSUPPORTED, 900) X(STREAM_CAPTURE_INVALIDATED, 901) X(ILLEGAL_STATE, 401)     \
   X(UNKNOWN, 999)
 #define ENUMERATOR(name, code) name = code,
 enum Result : int { SUCCESS, RESULTS(ENUMERATOR) };
@@ -153,6 +154,8 @@ struct Stream {
   std::deque<Operation> waiting;
   u64 queued = 0, finished = 0, last_use = 0, asked = 0, wanted = 0;
   bool running = false, has_worker = false;
+  enum { IDLE, CAPTURING, INVALIDATED } capture = IDLE;
+  bool is_relaxed = false;
 };
 inline bool Mark::done() const { return !stream || stream->finished >= count; }
 shared_ptr<Stream> stream_at(u64 handle);
@@ -160,6 +163,7 @@ Mark enqueue(shared_ptr<Stream> stream, std::function<void()> run, Mark after = 
 void finish(Mark mark);
 void finish(Device& device);
 void finish_all();
+void forbid_in_capture(Device& device, bool unless_relaxed = false);
 void check(Device& device);
 void fault(Device& device, Result error, const string& what, u64 address);
 

@@ -54,6 +54,7 @@ static std::vector<Mark> implicit_waits(const shared_ptr<Stream>& stream) {
 
 Mark enqueue(shared_ptr<Stream> stream, std::function<void()> run, Mark after) {
   static u64 uses;
+  if (stream->capture) return {};
   stream->waiting.push_back({std::move(run), implicit_waits(stream)});
   if (!after.done()) stream->waiting.back().after.push_back(after);
   stream->last_use = ++uses;
@@ -142,7 +143,32 @@ API(cuStreamGetCtx_v2, INIT, u64 stream, Device** out, void** green) {
   *out = stream_at(stream)->device;
   if (green) *green = nullptr;
 }
-API(cuStreamIsCapturing, CONTEXT, u64 stream, int* out) { stream_at(stream), *out = 0; }
+API(cuLaunchHostFunc, CONTEXT, u64 stream, void (*function)(void*), void* data) {
+  enqueue(stream_at(stream), [=] {
+    Unlocked unlocked;
+    function(data);
+  });
+}
+
+// A capture drops its work, and makes no graph. It is here for the calls that break one.
+void forbid_in_capture(Device& device, bool unless_relaxed) {
+  bool broke = false;
+  for (auto& stream : device.streams)
+    if (stream->capture && !(unless_relaxed && stream->is_relaxed))
+      stream->capture = Stream::INVALIDATED, broke = true;
+  require(!broke, STREAM_CAPTURE_UNSUPPORTED);
+}
+API(cuStreamIsCapturing, CONTEXT, u64 stream, int* out) { *out = stream_at(stream)->capture; }
+API(cuStreamBeginCapture_v2, CONTEXT, u64 handle, int mode) {
+  require(handle > 1, STREAM_CAPTURE_UNSUPPORTED);
+  require(!stream_at(handle)->capture, ILLEGAL_STATE);
+  stream_at(handle)->capture = Stream::CAPTURING, stream_at(handle)->is_relaxed = mode == 2;
+}
+API(cuStreamEndCapture, CONTEXT, u64 handle, void** graph) {
+  auto capture = std::exchange(stream_at(handle)->capture, Stream::IDLE);
+  *graph = nullptr;
+  require(capture, ILLEGAL_STATE), require(capture == Stream::CAPTURING, STREAM_CAPTURE_INVALIDATED);
+}
 API(cuStreamWaitEvent, CONTEXT, u64 stream, u64 event, unsigned) {
   enqueue(stream_at(stream), nullptr, events.at(event)->mark);
 }
@@ -163,6 +189,17 @@ API(cuEventRecord, CONTEXT, u64 handle, u64 stream) {
     static u64 last;
     *time_ns = last = std::max(clock_ns(), last + 1);
   });
+}
+
+API(cuCtxRecordEvent, INIT, Device* context, u64 handle) {
+  require(cuda_version() >= 12050, NOT_SUPPORTED);
+  auto event = events.at(handle);
+  require(event->device == &context_at(context), INVALID_HANDLE);
+  forbid_in_capture(*context);
+  auto joining = make_shared<Stream>(Stream{context, false});
+  event->mark = {};
+  for (auto& stream : context->streams)
+    if (!tail(stream).done()) event->mark = enqueue(joining, nullptr, tail(stream));
 }
 
 API(cuEventElapsedTime, CONTEXT, float* milliseconds, u64 from, u64 to) {

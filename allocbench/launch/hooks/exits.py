@@ -1,21 +1,24 @@
-"""The recorder's part that saves what is still in memory, however the recorded process ends.
+"""Saves what a hook has in memory: as the process runs, and again however it ends.
 
-It is copied beside `recorder`, and has the same limits. A signal is *guarded* while there is
-something to save and the signal would end the process at once. The program does not see a guard,
-and any handler of its own takes the guard's place. A guard has three parts:
+A thread saves several times a second, which is all that is left after a crash or `kill -9`. The
+file `LIBRARY.open` stays unless the last save was made too.
+
+A signal is *guarded* while there is something to save and the signal would end the process at once.
+The program does not see a guard, and any handler of its own takes the guard's place. A guard has
+three parts:
 
 - `faulthandler`, the one handler in the standard library that does its work without the
-  interpreter, writes to the signal's mark, `PID.NUMBER.stop`. `supervision` reads the marks too.
+  interpreter, writes to the signal's mark, `NUMBER.stop`. `supervision` reads the marks too.
 - A Python handler halts the main thread, saves, and dies of the signal.
-- A thread that watches the marks does so if the main thread is in a long C call, or if the guard
-  was set from another thread, which can't install a Python handler.
+- The thread does so if the main thread is in a long C call, or if the guard was set from another
+  thread, which can't install a Python handler.
 """
 
 from __future__ import annotations
 
 import atexit
 import faulthandler
-import fcntl
+import functools
 import importlib
 import os
 import signal
@@ -23,18 +26,22 @@ import threading
 from _thread import LockType, allocate_lock, start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
-FOLDER = os.path.dirname(os.path.abspath(__file__))
-STOPS: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-RUNNING = "running"
-"""A file in which each process locks the byte at its pid. A fork does not inherit such a lock."""
+from . import logs
+
+STOPS: tuple[int, ...] = tuple(
+    getattr(signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM")
+)
 _WATCH_SECONDS = 0.2
+_RUNNING_PER_SAVING = 8
+"""A save of PyTorch's history takes longer as that grows. This bounds its share of the run."""
 
 _signal: Any = importlib.import_module("_signal")  # which `signal` calls
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
-_saves: list[Callable[[], None]] = []
+_open: set[str] = set()
+_saves: dict[str, Callable[[], None]] = {}
 _saving = threading.RLock()
 _marks: dict[int, int] = {}
 """Each signal's mark, as a descriptor."""
@@ -42,20 +49,47 @@ _guards: dict[int, int] = {}
 """The address of each guard's handler, which a C library may have replaced since."""
 
 
-def save_at_exit(save: Callable[[], None]) -> None:
-    _saves.append(save)
-    if not _marks:
+def keep_saving(library: str, save: Callable[[], None] | None) -> None:
+    """Opens a library's log. One that is written call by call needs no `save`."""
+    if library in _open:
+        return
+    _open.add(library)
+    logs.append(f"{library}.open", b"")
+    if save:
+        _saves[library] = save
+    if save and not _marks:
         with suppress(OSError, RuntimeError):  # the other exits save all the same
-            for number in STOPS:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-                _marks[number] = os.open(_mark(number), flags, 0o600)
+            with logs.high_descriptors():
+                for number in STOPS:
+                    _marks[number] = os.open(_mark(number), os.O_WRONLY | os.O_CREAT, 0o600)
             _start_watching()
             for number in STOPS:
                 _guard(number)
+    with suppress(ImportError):  # a Python may be built without ctypes
+        _save_at_c_exit()
 
 
 def _mark(number: int) -> str:
-    return os.path.join(FOLDER, f"{os.getpid()}.{number:d}.stop")
+    return logs.path(f"{number:d}.stop")
+
+
+@functools.lru_cache(None)
+def _save_at_c_exit() -> None:
+    """C's `exit` skips Python's own handlers. Ours is taken off again before Python is gone."""
+    import ctypes
+
+    def finish(_: object) -> None:
+        if is_wanted:
+            _finish()
+
+    is_wanted = [True]
+    libc, handler = ctypes.PyDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_void_p)(finish)
+    libc["__cxa_atexit"](handler, None, handler)
+
+    @atexit.register
+    def take_off() -> None:
+        is_wanted.clear()  # later handlers of the program's may still allocate
+        libc["__cxa_finalize"](handler)
 
 
 def _native(name: str, *arguments: int) -> int:
@@ -95,35 +129,42 @@ def _start_watching() -> None:
 def _watch(asleep: LockType) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     asleep.release()
+    due = 0.0
     try:
         while _saves:
             sleep(_WATCH_SECONDS)
             for number in STOPS:
                 if os.path.getsize(_mark(number)):
                     _save_and_die(number)
+            if (began := monotonic()) > due:
+                _save()
+                due = began + (monotonic() - began) * _RUNNING_PER_SAVING
     except OSError:  # the process has outlived the recording
         for number in list(_guards):
             faulthandler.unregister(number)
 
 
-def _save() -> None:
-    """A save stays listed until it is done, so a guard that interrupts it does it again."""
+def _save(closing: bool = False) -> None:
     with _saving:
-        while _saves:
-            _saves[0]()
-            del _saves[0]
+        for library in sorted(_open):
+            with logs.noting_failure(library):
+                if library in _saves:
+                    _saves[library]()
+                if closing:
+                    with suppress(FileNotFoundError):  # a guard may have interrupted a closing
+                        os.unlink(logs.path(f"{library}.open"))
 
 
 def _save_and_die(number: int, frame: object = None) -> None:
     with _saving:
         for each in STOPS:
             _native("setsig", each, signal.SIG_IGN)
-        _save()
+        _save(closing=True)
         _native("setsig", number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
 
 
-def _save_and_go_on() -> None:
+def _finish() -> None:
     """A second Ctrl-C, or any other handler that raises, must not cost the recording."""
     handlers = {}
     if _saves:
@@ -131,12 +172,29 @@ def _save_and_go_on() -> None:
             for number in STOPS:
                 if callable(signal.getsignal(number)):
                     handlers[number] = _set_handler(number, _signal.SIG_IGN)
-    _save()
+    with _saving:
+        _save(closing=True)
+        _saves.clear()
     with suppress(ValueError):
         for number, handler in handlers.items():
             _set_handler(number, handler)
         for number in STOPS:
             _unguard(number)
+
+
+def _saving_first(replace_program: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(replace_program)
+    def call(*arguments: Any, **keywords: Any) -> None:
+        with _saving:
+            _save(closing=True)
+            try:
+                replace_program(*arguments, **keywords)
+            finally:  # it has failed
+                with suppress(OSError):
+                    for library in _open:
+                        logs.append(f"{library}.open", b"")
+
+    return call
 
 
 def _hide_the_guards() -> None:
@@ -171,31 +229,25 @@ def _start_afresh_in_forks() -> None:
     def start_afresh() -> None:
         global _saving
         _saving = threading.RLock()
+        _open.clear()
         _saves.clear()
         _marks.clear()
         for number in STOPS:
             _unguard(number)
-        _announce()
         release()
 
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=start_afresh)
-
-
-def _announce() -> None:
-    with suppress(OSError):
-        running = os.open(os.path.join(FOLDER, RUNNING), os.O_WRONLY)
-        fcntl.lockf(running, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, os.getpid())
 
 
 def install() -> None:
     exit_now = os._exit
 
     def save_and_exit(status: int) -> None:
-        _save_and_go_on()
+        _finish()
         exit_now(status)
 
-    atexit.register(_save_and_go_on)
+    atexit.register(_finish)
     vars(os)["_exit"] = save_and_exit  # how the children of `multiprocessing` end
+    vars(os).update(execv=_saving_first(os.execv), execve=_saving_first(os.execve))
     _hide_the_guards()
     _start_afresh_in_forks()
-    _announce()

@@ -1,0 +1,174 @@
+"""The variables that put an unmodified program on an allocator, and the proof that they did."""
+
+import base64
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from allocators import Spec, SpecError, Unsupported
+from allocators.settings import UNLIMITED, name_of
+from allocators.sizes import exact_size
+from allocbench.errors import Refusal
+from allocbench.frameworks.base import Framework
+from allocbench.frameworks.table import FRAMEWORKS, named
+from allocbench.launch import front_library
+from allocbench.launch.pools import pool_in
+from allocbench.traces.driver_calls import Kind
+from allocbench.traces.driver_log import DriverLog
+
+DEFERRED = "free=deferred"
+SERVED = {
+    "best-fit": ("chunk", "backing"),
+    "async-pool": ("release", "prime", "follow_events", "opportunistic", "internal_dependencies"),
+    "host-caching": ("limit",),
+    "plugin": ("path", "alloc", "free"),
+}
+"""The allocators in `front/backends.h`, and the settings that they take there."""
+_PLAIN = FRAMEWORKS["cuda"]
+_LOAD = "import ctypes, sys; plugin = ctypes.CDLL(sys.argv[1]); [plugin[n] for n in sys.argv[2:]]"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    allocator: str
+    framework: Framework
+    variables: Mapping[str, str]
+
+    @property
+    def is_served(self) -> bool:
+        """Our library answers the program's calls itself."""
+        return "ALLOCBENCH_ALLOCATOR" in self.variables
+
+    @property
+    def is_plain(self) -> bool:
+        """It needs nothing of allocbench in the program."""
+        return not any(name.startswith("ALLOCBENCH_") for name in self.variables)
+
+    def why_not_on(self, folder: Path) -> str | None:
+        """Says what a command's logs show if the allocator was not in use."""
+        logs, title = DriverLog.all_in(folder), self.framework.title
+        if self.is_served:
+            return None if any(log.served for log in logs) else _why_unserved(logs)
+        if "ALLOCBENCH_SETUP" in self.variables:
+            if any(folder.glob("*.replaced")):
+                return "the program replaced it with an allocator of its own"
+            if not any(folder.glob("*.set-up")):
+                return f"no Python process imported {title}, or it ran with -E, -I or -S"
+        mark = self.framework.library
+        using = [log for log in logs if log.allocations and mark in "\n".join(log.libraries)]
+        if mark and not using:
+            return f"no process with {title} took any GPU memory"
+        shown = Kind[name] if (name := self.framework.shown_by(self.allocator)) else None
+        if shown is not None and not any(log.allocations[shown] for log in using):
+            kind = shown.name.lower().replace("_", "-")
+            return f"{title} took no {kind} memory, so the setting was ignored or changed"
+        return None
+
+    def caveat(self, folder: Path) -> str | None:
+        """Says if an allocator that was in use can't have seen the program's own requests."""
+        logs = [log for log in DriverLog.all_in(folder) if log.served]
+        if pool := pool_in(path for log in logs for path in log.libraries):
+            return (
+                f"the program has loaded {pool}; where that pools memory, {self.allocator} served "
+                "only the pool's growth, and --framework sets the pool's own options"
+            )
+        return None
+
+
+def _why_unserved(logs: list[DriverLog]) -> str:
+    if any(log.refused for log in logs):
+        return "it could not start"
+    kinds = sorted({kind for log in logs for kind in log.allocations})
+    taken = " and ".join(kind.name.lower().replace("_", "-") for kind in kinds)
+    others = f", and took only {taken} memory, which was left to the driver" if kinds else ""
+    return f"the program made no call that we serve (cudaMalloc or cudaMallocPitch){others}"
+
+
+def deployment(allocator: str, framework: str | None = None) -> Deployment:
+    """Raises Refusal or SpecError for an allocator that a program can't be put on."""
+    allocator = allocator.strip()
+    owner = named(framework) if framework else _owner_of(name_of(allocator))
+    text, defers = _without_deferring(allocator)
+    if owner is _PLAIN and (defers or text != _PLAIN.default):
+        served = {"ALLOCBENCH_ALLOCATOR": _for_the_library(text, defers)}
+        return Deployment(allocator, owner, front_library.preload() | served)
+    if defers:
+        raise Refusal(f"{DEFERRED} is for {', '.join(SERVED)}, and not for {owner.title}'s options")
+    if owner is _PLAIN:
+        return Deployment(allocator, owner, {})
+    _parsed(text, owner)
+    if (variables := owner.environment(text)) is not None:
+        return Deployment(allocator, owner, variables)
+    if not (snippet := owner.snippet(text)):
+        raise Refusal(f"{owner.title} can't use {text}; it has {', '.join(owner.recipes)}")
+    code = base64.urlsafe_b64encode(f"{owner.in_use or None}\n{snippet.code}".encode()).decode()
+    set_up = {"PYTHONPATH": str(front_library.SITE), "ALLOCBENCH_SETUP": f"{owner.name}:{code}"}
+    return Deployment(allocator, owner, set_up)
+
+
+def _owner_of(name: str) -> Framework:
+    owners = (each for each in FRAMEWORKS.values() if name in map(name_of, each.offers))
+    return _PLAIN if name in SERVED else next(owners, _PLAIN)
+
+
+def _without_deferring(allocator: str) -> tuple[str, bool]:
+    name, _, settings = allocator.partition(":")
+    items = [item for item in settings.split(",") if item.strip()]
+    kept = [item for item in items if item.replace(" ", "") != DEFERRED]
+    return f"{name}:{','.join(kept)}".removesuffix(":"), kept != items
+
+
+def _parsed(text: str, owner: Framework) -> Spec:
+    try:
+        return owner.parse(text)
+    except Unsupported as error:
+        raise Refusal(str(error)) from error
+    except SpecError as error:
+        if "'free'" in str(error):
+            raise Refusal(
+                f"`free` can only be given as {DEFERRED}; a free waits otherwise"
+            ) from None
+        raise
+
+
+def _for_the_library(text: str, defers: bool) -> str:
+    """Writes a spec with the plain values that `front/spec.h` reads."""
+    spec = _parsed(text, _PLAIN)
+    if spec.name not in SERVED:
+        raise Refusal(f"{spec.name} can't serve a program's cudaMalloc; use {', '.join(SERVED)}")
+    if others := spec.settings.keys() - set(SERVED[spec.name]):
+        known = ", ".join((*SERVED[spec.name], DEFERRED))
+        raise Refusal(f"a program can't be given {spec.name}'s {min(others)}, only {known}")
+    if spec.name == "plugin":
+        _check_plugin(**spec.settings)
+    settings = {"free_function" if k == "free" else k: _plain(v) for k, v in spec.settings.items()}
+    if any("," in value for value in settings.values()):
+        raise Refusal(f"a setting of {text} leads to a comma; move the file, or link to its folder")
+    items = [f"{key}={value}" for key, value in settings.items()] + [DEFERRED] * defers
+    return f"{spec.name}:{','.join(items)}".removesuffix(":")
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        in_units = exact_size(value)
+        return (
+            "max"
+            if value == UNLIMITED
+            else in_units
+            if in_units[-3:] in ("KiB", "MiB", "GiB")
+            else str(value)
+        )
+    return str(value)
+
+
+def _check_plugin(path: str, alloc: str = "allocate", free: str = "deallocate") -> None:
+    """A plugin that needs the driver may find it only in the program, where it is loaded first."""
+    command = [sys.executable, "-I", "-S", "-c", _LOAD, path, alloc, free]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    cause = done.stderr.strip().rpartition("\n")[2].partition(": ")[2] or "it crashed"
+    if done.returncode and not cause.startswith("libcuda.so"):
+        raise Refusal(f"the plugin can't be loaded: {cause}")

@@ -1,0 +1,119 @@
+"""Recording a program that has no Python in it."""
+
+import os
+import resource
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from trace_samples import changes
+
+from allocators.sizes import MiB
+from allocbench.traces import limits, read, recordings
+from allocbench.traces.driver_calls import Kind
+
+RECORD = ["record", "-o", "out.trace"]
+
+
+@pytest.fixture
+def record(cli):
+    def call(*command, driver=None, **options):
+        cli(*RECORD, *(cli.driver() if driver is None else driver), "--", *command, **options)
+        return read(cli.folder / "out.trace")
+
+    return call
+
+
+def test_every_kind_of_call_is_recorded_exactly(record, any_driver, program):
+    trace = record(program, "every_kind", driver=any_driver)
+    assert changes(trace) == [100, 3072, -3072, 500, -500, 600, -600, 2 * MiB, -100, -2 * MiB, 7]
+    assert trace.events["stream"].tolist() == [0, 0, 0, 1, 1, 2, 2, 0, 0, 0, 0]
+    assert trace.events["thread"].tolist() == [0, 0, 0, 0, 0, 1, 1, 0, 0, 0, 0]
+    assert (trace.warnings, trace.default_streams) == ((), (0,))
+    pinned = trace.driver_calls[trace.driver_calls["kind"] == Kind.PINNED]
+    assert pinned[["frees", "size"]].tolist() == [(0, 8192), (1, 8192)]
+
+
+def test_inspect_gives_the_share_of_the_run(cli, record, program):
+    driver = cli.driver(slow="cuMemAlloc_v2:100000")
+    record("sh", "-c", f"{program} one one second_device one; sleep 0.3", driver=driver)
+    found = cli.json("inspect", "out.trace")
+    assert [each["allocations"] for each in found["devices"]] == [2, 1]
+    time = found["driver_time"]
+    assert 0.3 <= time["seconds"] <= time["run_seconds"] - 0.3
+    assert time["share"] == time["seconds"] / time["run_seconds"]
+    assert f"{time['share']:.1%} of the run" in cli("inspect", "out.trace").stdout
+
+
+def test_a_reset_frees_what_the_context_held(record, program):
+    assert record(program, "reset").peak_bytes == 200 * MiB + 4096
+
+
+def test_a_killed_process_keeps_every_call_and_is_reported(record, program):
+    trace = record(program, "many", "die", expect=137)
+    assert changes(trace) == [sign * size for size in range(1, 10001) for sign in (1, -1)]
+    assert "no end mark" in trace.warnings[0]
+
+
+def test_all_ranks_are_kept(record, program):
+    trace = record("sh", "-c", f"{program} one one & env -i {program} one; wait")
+    assert trace.peaks == {0: 24690, 1: 12345}
+    assert "1 is device 0 of the driver in process" in trace.warnings[0]
+
+
+def test_a_background_job_is_waited_for_or_reported(cli, record, program):
+    trace = record("sh", "-c", f"{program} one; (sleep 0.5; setsid {program} one) &")
+    assert (trace.allocations, len(trace.warnings)) == (2, 1)
+    script = f"{program} one; sleep 2 >&- 2>&- &"
+    trace = record("sh", "-c", script, driver=[*cli.driver(), "--wait", "0"])
+    assert "is still running, so whatever it allocates from now on is missing" in trace.warnings[0]
+
+
+def test_a_program_that_closes_all_its_files_gets_no_log_in_its_own(cli, record, program):
+    assert record(program, "one", "close_all", "many").allocations == 10001
+    assert (cli.folder / "own.txt").read_bytes() == b""
+
+
+@pytest.mark.parametrize(("blocks", "message"), [(1500, "File too large"), (1, "is missing")])
+def test_a_log_that_cannot_grow_is_reported_and_harms_nothing(record, program, blocks, message):
+    trace = record("sh", "-c", f"{program} one; ulimit -f {blocks}; {program} many")
+    assert trace.allocations == 1 + 4096 * (blocks > 1)
+    assert any(message in warning for warning in trace.warnings)
+
+
+def test_pinned_memory_alone_is_a_trace_too(record, program):
+    trace = record(program, "only_pinned")
+    assert (trace.peak_bytes, "only pinned" in trace.warnings[0]) == (8192, True)
+
+
+def test_a_pool_that_hides_its_requests_is_named(cli, record, program):
+    pool = cli.folder / "libtensorflow_framework.so"
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", pool], check=True)
+    (warning,) = record(program, "one", LD_PRELOAD=str(pool)).warnings
+    assert "TensorFlow was loaded" in warning
+    assert "only the pool growing" in warning
+
+
+def test_a_failed_write_keeps_the_last_trace_and_the_logs(cli, record, program, monkeypatch):
+    before = record(program, "one").digest
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
+
+    command = ["sh", "-c", f"ulimit -f unlimited; {program} many"]
+    line = [sys.executable, "-m", "allocbench", *RECORD, *cli.driver(), "--", *command]
+    options = {"cwd": cli.folder, "env": cli.env | {"TMPDIR": str(cli.folder)}, "preexec_fn": limit}
+    done = subprocess.run(line, capture_output=True, text=True, **options)
+    assert (done.returncode, read(cli.folder / "out.trace").digest) == (2, before)
+    assert "can't write" in done.stderr
+    again = shlex.split(done.stderr.split("`")[1])
+    cli(*again[1:])
+    assert read(cli.folder / "FILE").allocations == 10000
+
+    monkeypatch.setattr(limits, "CALLS", 1000)
+    folder = Path(again[3])
+    cut = recordings.gather(folder, recordings.Session.kept_in(folder), lambda libraries: None)
+    assert 0 < len(cut.events) <= 1000
+    assert "of the driver's 20,000 calls fit" in cut.warnings[0]
