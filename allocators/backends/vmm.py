@@ -2,10 +2,11 @@
 
 import threading
 from bisect import bisect
+from contextlib import suppress
 
 from allocators import cuda
 from allocators.base import Allocator, FreeOrder, Memory, Traits
-from allocators.errors import OutOfMemory
+from allocators.errors import CudaError, OutOfMemory
 from allocators.settings import flag, positive_size
 from allocators.sizes import MiB, round_up
 
@@ -61,6 +62,17 @@ class Reservation:
         cuda.call("cuMemAddressFree", self.base, self.nbytes)
 
 
+def _reserve_most(device: cuda.Device, chunk: int, peers: bool) -> Reservation:
+    """Reserves twice the device's memory, and halves that while it is refused, as where addresses
+    are short. The last try is one chunk, and its error is the one that is raised."""
+    nbytes = 2 * device.total_bytes
+    while nbytes > chunk:
+        with suppress(OutOfMemory, CudaError):
+            return Reservation(device, nbytes, chunk, peers)
+        nbytes //= 2
+    return Reservation(device, chunk, chunk, peers)
+
+
 class Vmm(Allocator):
     """First fit in one reservation. Chunks stay mapped until `trim`, or until memory runs out."""
 
@@ -72,7 +84,7 @@ class Vmm(Allocator):
     ) -> None:
         super().__init__(device)
         self.open_to_peers = peers
-        self._range = Reservation(self.device, 2 * self.device.total_bytes, chunk, peers)
+        self._range = _reserve_most(self.device, chunk, peers)
         self._gaps = [(0, self._range.nbytes)]
         self._lock = threading.RLock()
 
