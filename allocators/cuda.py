@@ -19,8 +19,10 @@ _OUT_OF_MEMORY = 2
 _TOO_MANY_PEERS = 711
 _UNSUPPORTED = {
     34: "only the toolkit's stub library is installed",
+    36: "the driver is too old for it",
     100: "no device",
     217: "peer access unsupported",
+    800: "not permitted",
     801: "not supported",
 }
 PEER_ACCESS_ALREADY_ENABLED = 704

@@ -1,3 +1,4 @@
+import pytest
 from commands import SIZES, hot_load, statuses, value
 
 from allocators.sizes import MiB
@@ -31,3 +32,10 @@ def test_memory_is_not_reported_where_the_gpu_shares_it(cli):
 def test_a_plugin_has_one_cold_load(cli, any_driver, caches):
     (row,) = cli.measure(*any_driver, *hot_load(cli, caches["sound"]))
     assert [name for name in row["metrics"] if name.startswith("cold")] == ["cold_load"]
+
+
+@pytest.mark.parametrize(("code", "reason"), [(800, "not permitted"), (801, "not supported")])
+def test_a_call_that_is_refused_here_skips_its_allocators(cli, code, reason):
+    driver = cli.driver(devices=1, fail=f"cuMemCreate:{code}")
+    for result in cli.measure(*driver, *hot_load(cli, "vmm", "best-fit:backing=mapped")):
+        assert (result["status"], reason in result["reason"]) == ("skipped", True)
