@@ -71,14 +71,15 @@ class Transfers(ab.Suite):
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         if case["work"] == "pin":
             return ab.Footprint(host=2 * case["bytes"])
-        nbytes = buffer_bytes(setup)
-        return ab.Footprint.of(nbytes, setup.traits.memory, device=nbytes)
+        # The buffers shrink when the driver refuses them, but a host that is short kills instead.
+        nbytes = buffer_bytes(setup) if setup.traits.memory.on_host else case["bytes"]
+        return ab.Footprint.of(nbytes, setup.traits.memory, device=case["bytes"])
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
         if case["work"] == "pin":
             pin(bench, case["bytes"], figures)
             return
-        buffers = ab.transfers.Buffers(bench, buffer_bytes(bench.setup))
+        buffers = ab.transfers.Buffers(bench, buffer_bytes(bench.setup), case["bytes"])
         if case["work"] == "reuse":
             for metric in ("in_place", "copy_first"):
                 reads = buffers.reader(case["bytes"], case["reads"], metric == "copy_first")

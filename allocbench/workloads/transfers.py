@@ -1,23 +1,50 @@
 """Timed and checked copies between the allocator's memory and the device."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
-from allocators import Memory
-from allocators.sizes import GiB
+from allocators import Memory, OutOfMemory
+from allocators.sizes import GiB, format_size, round_up
 from allocbench.measure.bench import Bench
 from allocbench.measure.blocks import Variable
+from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.sequence import OpSequence
 from allocbench.measure.timing import Figures
 from allocbench.measure.verify import WORD, Spans, Tally, new_seed
 
 
+def _largest_pair(bench: Bench, nbytes: int, needed_bytes: int) -> tuple[int, int, int]:
+    """Returns the two buffers and their size, which is halved until both fit."""
+    under_test, plain = bench.helper(bench.setup.allocator), bench.helper("cuda-malloc")
+    while True:
+        size = round_up(nbytes, PAGE_BYTES)
+        try:
+            with bench.lane.nearby(), ExitStack() as undo:
+                ours = under_test.allocate(size)
+                undo.callback(under_test.trim)
+                undo.callback(under_test.free, ours, size)
+                device = plain.allocate(size)
+                undo.pop_all()
+        except OutOfMemory:
+            if nbytes <= needed_bytes:
+                raise
+            nbytes = max(nbytes // (2 * WORD) * WORD, needed_bytes)
+        else:
+            bench.drain()  # a pool's block is ready only for the stream that it was taken on
+            return ours, device, nbytes
+
+
 class Buffers:
     """A buffer from the allocator under test, and one on the device. All cases share them."""
 
-    def __init__(self, bench: Bench, nbytes: int) -> None:
+    def __init__(self, bench: Bench, most_bytes: int, needed_bytes: int) -> None:
+        """They have `most_bytes` if there is room, and else serve the cases that need less."""
         self._lane, self._memory = bench.lane, bench.traits.memory
-        self._ours = bench.buffer(bench.setup.allocator, nbytes, name="under test")
-        self._device = bench.buffer("cuda-malloc", nbytes)
+        self._ours, self._device, nbytes = bench.once(
+            "buffers", lambda: _largest_pair(bench, most_bytes, needed_bytes)
+        )
+        if nbytes < needed_bytes:
+            raise OutOfMemory(f"there is room for buffers of {format_size(nbytes)} only")
         bench.once("touched", self._ours_at(0, nbytes, new_seed()).fill)  # no copy pays the faults
 
     def _ours_at(self, offset: int, nbytes: int, seed: int) -> Spans:

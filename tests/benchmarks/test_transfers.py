@@ -40,3 +40,20 @@ def test_a_pinned_cache_rounds_up_just_above_a_power_of_two(cli):
     rows = cli.measure(*cli.driver(), "-stransfers", "-ahost-caching:upstream=pinned")
     held = {row["params"]["bytes"] / MiB: value(row, "host_bytes") / MiB for row in rows}
     assert held == pytest.approx({33: 36, 129: 144}, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("allocator", "limit", "lost"),
+    [
+        ("pinned", {"pin_limit": 60 * 10**6}, "out-of-memory"),
+        ("registered", {"pin_limit": 60 * 10**6}, "out-of-memory"),
+        ("cuda-malloc", {"memory": 100 * MiB}, "skipped"),
+    ],
+)
+def test_a_size_that_does_not_fit_costs_only_its_own_cases(cli, allocator, limit, lost):
+    driver = cli.driver(devices=1, **limit)
+    rows = cli.measure(*driver, "-stransfers:max_bytes=64MiB", "-a", allocator)
+    assert {(row["params"]["bytes"] < 64 * MiB, row["status"]) for row in rows} == {
+        (True, "ok"),
+        (False, lost),
+    }
