@@ -38,6 +38,23 @@ def model_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     raise TraceError("is a folder with no safetensors, GGUF or ONNX model; name the file to read")
 
 
+def triton_models(folder: Path) -> tuple[list[Path], tuple[str, ...]]:
+    """The ONNX file of each model's highest version, if the folder is a Triton model repository
+    or one model of it. Also returns a warning of the models that have no such file."""
+    found, others = [], []
+    for model in [folder] if (folder / "config.pbtxt").exists() else sorted(folder.glob("[!.]*/")):
+        versions = [path for path in model.glob("*/") if re.fullmatch("[0-9]+", path.name)]
+        if not versions:
+            continue
+        file = max(versions, key=lambda path: int(path.name)) / "model.onnx"
+        if (file := file / "model.onnx" if file.is_dir() else file).exists():
+            found.append(file)
+        else:
+            others.append(model.name)
+    warning = f"models whose highest version has no model.onnx, not read: {len(others):,}"
+    return found, (f"{warning}; {_listed(others)}",) if others else ()
+
+
 def left_out(folder: Path, read: Collection[Path], suffixes: Collection[str]) -> tuple[str, ...]:
     """A warning of the weights that may belong to the model, but weren't read."""
     files = {path for path in folder.glob("[!.]*.safetensors*") if _has(path, ".safetensors")}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from allocbench.text.plain import printable
 from allocbench.traces import folders, refusals
+from allocbench.traces.building import from_tensors
 from allocbench.traces.formats import FORMATS, safetensors_file
 from allocbench.traces.source import Source, opened, part_of_model
 from allocbench.traces.trace import Trace, TraceError
@@ -38,6 +39,10 @@ def read(path: Path | str) -> Trace:
 
 def _read_folder(folder: Path) -> Trace:
     suffixes = [suffix for reader in READERS for suffix in getattr(reader, "SUFFIXES", ())]
+    has_own = any(any(folder.glob(f"[!.]*{suffix}*")) for suffix in suffixes)
+    models, others = ([], ()) if has_own else folders.triton_models(folder)
+    if models:
+        return _read_together(folder, models, others)
     files = folders.model_files(folder, suffixes)
     if len(files) > 1:
         trace = safetensors_file.read_shards(files)
@@ -48,6 +53,21 @@ def _read_folder(folder: Path) -> Trace:
             else:
                 trace = _read_source(source)
     return replace(trace, warnings=trace.warnings + folders.left_out(folder, files, suffixes))
+
+
+def _read_together(folder: Path, models: list[Path], warnings: tuple[str, ...]) -> Trace:
+    """The tensors of models that are all loaded at once."""
+    sizes: list[int] = []
+    for path in models:
+        name = printable(path.relative_to(folder))
+        try:
+            with opened(path) as source:
+                trace = _read_source(source)
+        except TraceError as error:
+            raise TraceError(f"{name}: {error}") from error
+        sizes += trace.sizes.tolist()
+        warnings += tuple(f"in {name}, {warning}" for warning in trace.warnings)
+    return from_tensors(trace.format, sizes, warnings)
 
 
 def _read_source(source: Source) -> Trace:

@@ -10,9 +10,20 @@ CHECKPOINT = (
     "is a PyTorch checkpoint, which can run code when loaded; use the model's safetensors "
     "file, or write one with safetensors.torch.save_file"
 )
+_START_CHARS = 20_000
 _RMM_LOG = "record with rmm.reinitialize(logging=True, log_file_name=...) or `allocbench record`"
 
+_RECORD = "record the program with `allocbench record -o FILE -- COMMAND`"
+_NSIGHT = f"Nsight Systems, which doesn't tell the sizes of allocations; {_RECORD}"
+_NO_CALLS = f"and not the calls that allocate and free; {_RECORD}"
+
 _BY_MAGIC = (
+    (rb"NVIDIA Tegra Profiler Report", f"is a report (.nsys-rep) of {_NSIGHT}"),
+    (rb"SQLite format 3\0", f"is an SQLite database, such as an export of {_NSIGHT}"),
+    (
+        rb"\n.*?2\x0ballocations2\x05count2\x05space2\x05bytes",
+        f"is a JAX memory profile, which has the buffers of one moment {_NO_CALLS}",
+    ),
     (rb"PK\x03\x04.{26}[^\0]{0,255}?/(data\.pkl|data/|version|byteorder|\.format)", CHECKPOINT),
     (rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", CHECKPOINT),  # before PyTorch 1.6
     (
@@ -26,7 +37,27 @@ _BY_MAGIC = (
     (rb'\{"format":\d+,"run":\{"id"', "is a stored run; print it with `allocbench show`"),
     (rb"lmgg|fmgg|tjgg", "is a GGML model from before GGUF; convert it with llama.cpp"),
 )
+_BY_START = (
+    (
+        r"(?i)(.*\n){0,100}?(?=.*\bCorrId\b).*\b(SrcMemKd|GrdX)\b",
+        f"is a cuda_gpu_trace export of {_NSIGHT}",
+    ),
+    (
+        r"\s*\[\s*\[\s*-?\d",
+        f"is a memory timeline of PyTorch's profiler, which has totals {_NO_CALLS}",
+    ),
+)
+"""Text that a reader would take for its own."""
 _BY_TEXT = (
+    (
+        r"\A\s*<(?s:.*)\balloc_data\s*=",
+        "is a memory_viz page of 2023, which has a drawing and no snapshot; give the snapshot "
+        f"that it was made from, or {_RECORD}",
+    ),
+    (
+        r"\A\s*<(?s:.*)GPU Memory Timeline",
+        f"is a memory timeline of PyTorch's profiler, which has a picture {_NO_CALLS}",
+    ),
     (
         r"\A\s*<(!doctype html|html)",
         "is a web page; download the raw file, or give the snapshot that the page was made from",
@@ -39,12 +70,27 @@ _BY_TEXT = (
         r"-- RMM LOG|^\[ *\d+\]\[\d\d:\d\d:\d\d[:.]\d+\]\[\w+ *\]",
         f"is RMM's debug log, not its log of allocations; {_RMM_LOG}",
     ),
+    (
+        r"PyTorch CUDA memory summary",
+        f"is the text of PyTorch's memory_summary(), which has totals {_NO_CALLS}",
+    ),
+    (
+        r"BFCAllocator dump for|bfc_allocator\.cc:\d+\]|\A\n.GPU_\d+_bfc",
+        f"is a dump of TensorFlow's or XLA's BFC allocator, which has one moment {_NO_CALLS}",
+    ),
+    (
+        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|out_of_memory: ",
+        f"is an out-of-memory message, which has one request {_NO_CALLS}",
+    ),
 )
 
 
 def refuse_lookalikes(source: Source) -> None:
     for magic, message in _BY_MAGIC:
         if re.match(magic, source.head, re.DOTALL) and not source.is_safetensors:
+            raise TraceError(message)
+    for sign, message in _BY_START:
+        if re.match(sign, source.head_text[:_START_CHARS]):
             raise TraceError(message)
 
 

@@ -87,7 +87,7 @@ def test_doubtful_row_with_no_name(save, refusal, rows):
 
 
 def test_what_is_skipped_is_counted(save):
-    trace = read(save("Title\nname,shape,dtype,count\na,[],int64,2\na,3,u8,2\nb,0x4,f32,2\n"))
+    trace = read(save("Title\nname,shape,dtype,rank\na,[],int64,2\na,3,u8,2\nb,0x4,f32,2\n"))
     assert trace.sizes.tolist() == [8, 3]
     notes = ("above the header", "repeat a name", "other columns", "empty tensors")
     assert [warned(trace, words) for words in notes] == [1, 1, 1, 1]

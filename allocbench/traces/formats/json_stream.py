@@ -12,6 +12,13 @@ from allocbench.traces.trace import TraceError
 
 _CHUNK_CHARS = MiB
 _NOT_SPACE = re.compile(r"\S")
+_KEY = re.compile(r'"(\w[\w ]{0,40})"\s*:\s*("?)')
+_LONGEST_TOKEN = 12
+"""Of those that can't be read in part: a character written as two escapes."""
+_BAD_NAME = (
+    "is not JSON, because PyTorch wrote a frame's name with unescaped quotes or backslashes, as "
+    "some releases do; profile again without with_stack"
+)
 _DECODER = json.JSONDecoder(strict=False)  # profilers leave control characters in names
 
 
@@ -78,6 +85,8 @@ class _Stream:
                 raise _damaged("it is nested past the limit") from error
             except ValueError as error:
                 cause = getattr(error, "msg", "a number is too long")
+                if self._is_in_a_name(getattr(error, "pos", len(self.text)), cause):
+                    raise TraceError(_BAD_NAME) from error
                 if len(self.text) - self.position >= limits.JSON_VALUE_CHARS:
                     cause += f", or a value is past the limit of {limits.JSON_VALUE_CHARS:,} bytes"
                 elif self._read_more():
@@ -87,6 +96,13 @@ class _Stream:
             if end + 2 < len(self.text) or not self._read_more():
                 self.position = end
                 return value
+
+    def _is_in_a_name(self, fault: int, cause: str) -> bool:
+        """Whether the JSON breaks in a frame's name, and not just where the text so far ends."""
+        if cause.startswith("Unterminated") or len(self.text) - fault < _LONGEST_TOKEN:
+            return False
+        keys = _KEY.findall(self.text, max(self.position, fault - limits.LINE_CHARS), fault)
+        return bool(keys) and keys[-1] in (("name", '"'), ("Call stack", '"'))
 
     def _read_more(self) -> bool:
         if more := self.file.read(max(_CHUNK_CHARS, len(self.text) - self.position)):

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from allocbench.traces.building import counted, from_tensors, tensor_bytes
 from allocbench.traces.formats.protobuf_wire import FieldCutter
 from allocbench.traces.source import FETCH_AGAIN, Source
@@ -55,6 +57,10 @@ def read(source: Source) -> Trace:
     else:
         nbytes = sum(_nbytes(value) for value in values)
         note = {f"Constant nodes, of {nbytes:,} bytes in all, not counted": len(constants)}
+
+    filled = [nbytes for graph in graphs for nbytes in _filled_sizes(graph)]
+    made = f"tensors that ConstantOfShape makes, of {sum(filled):,} bytes in all, not counted"
+    note[made] = len(filled)
 
     locations = {e.value for t in tensors for e in t.external_data if e.key == "location"}
     missing = sum(not os.path.exists(source.path.parent / str(name)) for name in locations)
@@ -105,6 +111,24 @@ def _constant(attribute: AttributeProto) -> list[TensorProto]:
         return []
     dims = [len(getattr(attribute, f"{plain[1]}s"))] if plain[2] else []
     return [TensorProto(data_type=types[plain[1]], dims=dims)]
+
+
+def _filled_sizes(graph: GraphProto) -> Iterator[int]:
+    """The bytes of what each ConstantOfShape node makes, if its shape is fixed."""
+    from onnx import TensorProto
+
+    fixed = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.output and node.attribute:
+            value = node.attribute[0]
+            listed = TensorProto(data_type=TensorProto.INT64, int64_data=value.ints)
+            fixed[node.output[0]] = value.t if value.HasField("t") else listed
+        elif node.op_type == "ConstantOfShape" and node.input and node.input[0] in fixed:
+            shape = fixed[node.input[0]]
+            raw = np.frombuffer(shape.raw_data, "<i8", len(shape.raw_data) // 8)
+            kinds = [each.t.data_type for each in node.attribute if each.name == "value"]
+            if (dims := [*shape.int64_data] or raw.tolist()) and min(dims) >= 0:
+                yield _nbytes(TensorProto(data_type=(*kinds, TensorProto.FLOAT)[0], dims=dims))
 
 
 def _nbytes(tensor: TensorProto) -> int:

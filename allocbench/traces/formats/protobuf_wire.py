@@ -8,6 +8,8 @@ from allocbench.traces import limits
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_SMALL_BYTES = 128
+"""Data as short as this is kept although it is unwanted, since it may be another tensor's shape."""
 
 
 class FieldCutter:
@@ -27,7 +29,10 @@ class FieldCutter:
             start = position
             tag, body, position = self._field(start, end)
             field = descriptor.fields_by_number.get(tag >> 3)
-            if field is None or field.full_name in self.unwanted:
+            is_small = tag & 7 == _DELIMITED and position - body <= _SMALL_BYTES
+            if field is None or (
+                field.full_name in self.unwanted and (field.message_type or not is_small)
+            ):
                 continue
             if field.message_type and tag & 7 == _DELIMITED:
                 inner = self.message(body, position, field.message_type, depth + 1)

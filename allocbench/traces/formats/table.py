@@ -1,252 +1,105 @@
-"""A table of tensors that a person typed or saved: `name,bytes` or `name,shape,dtype`."""
+"""A table of tensors that a person typed or saved: `name,bytes` or `name,shape,dtype`.
 
-import csv
+With the columns `lower` and `upper`, it is a table of lifetimes.
+"""
+
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TextIO
 
 from allocbench.traces import limits
 from allocbench.traces.building import counted, from_tensors, tensor_bytes
-from allocbench.traces.formats import table_cells
+from allocbench.traces.formats import lifetimes, table_cells, table_rows
+from allocbench.traces.formats.table_rows import MULTIPLE, Header, Row, at_line
 from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "table"
 TITLE = "a table under the header name,bytes or name,shape,dtype"
 
-_DELIMITERS = ",;\t| "
-_TITLE_LINES = 100
-_MULTIPLE = "[kmgt]i?b"
-_COLUMNS = {
-    "name": r"name|(tensor|layer|param|parameter|weight)( ?name)?",
-    "bytes": rf"(?:size|n? ?bytes|num bytes|byte size)(?: in)?(?: (?P<unit>{_MULTIPLE}|b|bytes))?",
-    "shape": r"shape|dims|dimensions",
-    "dtype": r"(d|data)? ?type",
-    "unit": r"(size )?units?",
-}
-_BRACKETED = r"[\w.]*[(\[].*[)\]]"
-_SPLIT_SIZE = r"[1-9]\d{0,2}(,\d{3})+ ?[a-zA-Z]*|[\d.]+ [a-zA-Z]+"
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}(\.\d+)? ?[a-zA-Z]*")
 # Whole words only: total_ops, total:0 and loss.total are tensors.
 _TOTAL = re.compile(
     r"(?<![\w./])(grand|sub)?totals?(_?bytes|_?size)?(?!/|[.:-]?\w)|^sum(:?$| of | bytes| ?\()",
     re.IGNORECASE,
 )
+_AGAINST_SHAPE = "rows whose bytes disagree with their shape and type, counted by their bytes"
 _ROUNDING = 0.05
 """How far a total in MB or the like may lie from the sum of its rounded rows."""
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    delimiter: str
-    cells: list[str]
-    columns: dict[str, int]
-    unit: str
-
-    @property
-    def size_column(self) -> int:
-        return self.columns["bytes" if "bytes" in self.columns else "shape"]
-
-
 def recognises(source: Source) -> bool:
-    return _find_header(source) is not None
+    return table_rows.find_header(source) is not None
 
 
 def read(source: Source) -> Trace:
-    header = _find_header(source)
-    assert header
+    notes: Counter[str] = Counter()
+    header, rows = table_rows.read(source, notes)
+    if "lower" in header.columns:
+        return lifetimes.read(header, rows, notes)
     sizes: list[int] = []
     names: set[str] = set()
     total = subtotal = 0
-    notes: Counter[str] = Counter()
-    with source.text(limits.TABLE_BYTES) as file:
-        titles = [line for line in islice(file, header.line - 1) if re.search(r"\w", line)]
-        notes["lines above the header skipped"] = len(titles)
-        header = _with_unit_of(titles, header)
-        next(file)
-        lines = list(_rows(file, header))
-    rows = [(number, cells) for number, cells in lines if not _is_remark(cells, header)]
-    notes["comments and repeated headers skipped"] = len(lines) - len(rows)
-    split = _split_numbers(rows, header)
-    for number, cells in rows:
-        try:
-            row = _by_column(cells, header, number in split)
+    has_ended = False
+    stray: tuple[int, str] | None = None  # the first row after the total, unless another follows
+    for number, row in rows:
+        name = row["name"]
+        with at_line(number):
             if _is_total(row, header, (total, subtotal), names):
                 notes["rows of totals skipped"] += 1
-                subtotal = 0
+                subtotal, stray, has_ended = 0, None, "sub" not in name.lower()
                 continue
-            sizes.append(_nbytes(row, header))
-        except ValueError as error:
-            raise TraceError(f"line {number}: {error}") from error
-        name = row["name"]
+            stray = stray or ((number, name) if has_ended else None)
+            try:
+                nbytes, count = _nbytes(row, header), _count(row)
+            except ValueError:
+                if not stray:
+                    raise
+                break
+            limits.check(len(sizes) + count, limits.TENSORS, "tensors")
+        sizes += [nbytes] * count
         notes["rows that repeat a name, all counted"] += bool(name) and name in names
         notes["rows with no name, counted as tensors"] += not name
-        if number == rows[-1][0] and len(sizes) > 2 and sizes[-1] == total:
-            notes["last rows that equal the sum of those above, counted as tensors"] = 1
-        total, subtotal = total + sizes[-1], subtotal + sizes[-1]
+        notes[_AGAINST_SHAPE] += _disagrees(row, header, nbytes)
+        notes["last rows that equal the sum of those above, counted as tensors"] = int(
+            len(sizes) > 2 and nbytes == total
+        )
+        total, subtotal = total + nbytes * count, subtotal + nbytes * count
         names.add(name)
-    notes["other columns ignored"] = sum(map(bool, header.cells)) - len(header.columns)
+    if stray:
+        raise TraceError(
+            f"line {stray[0]}: {stray[1]!r:.60} comes after the total; remove the line, or move "
+            "it up if it is a tensor"
+        )
     return from_tensors(FORMAT, sizes, counted(notes))
 
 
-def _find_header(source: Source) -> _Header | None:
-    for number, line in enumerate(source.head_text.split("\n")[:_TITLE_LINES], 1):
-        for delimiter in _DELIMITERS:
-            try:
-                cells = _trimmed(next(_records([line], delimiter)))
-            except csv.Error:
-                continue
-            if header := _as_header(number, delimiter, cells):
-                return header
-    return None
+def _count(row: Row) -> int:
+    if row.get("count") == "":
+        raise ValueError(f"{row['name']!r:.60} has no count; fill it in or remove the line")
+    return table_cells.whole(row.get("count", "1"))
 
 
-def _as_header(line: int, delimiter: str, cells: list[str]) -> _Header | None:
-    found = [
-        (column, index, match)
-        for index, cell in enumerate(cells[: limits.COLUMNS])
-        for column, pattern in _COLUMNS.items()
-        if (match := re.fullmatch(pattern, " ".join(re.findall("[a-z]+", cell.lower()))))
-    ]
-    columns = {column: index for column, index, _ in found}
-    sized = "bytes" in columns or {"shape", "dtype"} <= columns.keys()
-    # With spaces for delimiters, any sentence about names and sizes would pass for a header.
-    if "name" not in columns or (delimiter == " " and len(found) < len(cells)):
-        return None
-    if not sized:
-        if "shape" not in columns:
-            return None
-        raise TraceError(f"line {line}: the table has shapes but no dtype column; add one")
-    if len(found) > len(columns):
-        raise TraceError(f"line {line}: two columns have the same meaning; remove or rename one")
-    unit = next((match["unit"] or "" for column, _, match in found if column == "bytes"), "")
-    if "dtype" in columns and "bytes" in columns and cells[columns["bytes"]].lower() == "size":
-        if "shape" in columns:
-            del columns["bytes"]
-        elif "unit" not in columns:
-            raise TraceError(
-                f"line {line}: beside a dtype, size may count elements or bytes; "
-                "call the column shape or bytes"
-            )
-    if "bytes" not in columns:
-        columns.pop("unit", None)
-    return _Header(line, delimiter, cells, columns, unit)
-
-
-def _with_unit_of(titles: list[str], header: _Header) -> _Header:
-    """Gives a column that names no unit the one from a title such as "Sizes in MiB"."""
-    found = re.search(rf"(?:\bin |[(\[])({_MULTIPLE})\b", "".join(titles).lower())
-    is_open = header.cells[header.size_column].lower() == "size" and "unit" not in header.columns
-    return replace(header, unit=found[1]) if found and is_open else header
-
-
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    if delimiter == " ":
-        lines = (" ".join(line.split()) + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    """Tidies the cells' spaces. A no-break or thin one within a number groups its digits."""
-    unseen = r"\ufeff|(?<=\d)[\xa0\u2009\u202f](?=\d{3}(?!\d))"
-    return [
-        " ".join((cell if cell.isascii() else re.sub(unseen, "", cell)).split()) for cell in cells
-    ]
-
-
-def _rows(file: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows that aren't blank or a rule, with their line numbers."""
-    number = header.line + 1
+def _disagrees(row: Row, header: Header, nbytes: int) -> bool:
+    """Whether the row also has a shape and a type, which give other bytes than it states."""
+    if not (row.get("bytes") and row.get("shape") and row.get("dtype")):
+        return False
     try:
-        for cells in _records(list(_bounded_lines(file)), header.delimiter):
-            text = "".join(cells)
-            if re.search(rf"\n.*{re.escape(header.delimiter)}[ ]?\d", text):
-                raise csv.Error("a quoted cell runs on into the next rows")
-            if re.search(r"\w", text):
-                yield number, _trimmed(cells)
-            number += 1 + text.count("\n")
-    except csv.Error as error:
-        raise TraceError(f"line {number}: {error}; check its quotes") from error
+        implied = tensor_bytes(table_cells.shape(row["shape"]), table_cells.bits(row["dtype"]))
+    except ValueError:
+        return False
+    return not math.isclose(nbytes, implied, rel_tol=_rounding(row, header))
 
 
-def _bounded_lines(file: TextIO) -> Iterator[str]:
-    for count, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARS + 1), ""), 1):
-        limits.check(count, limits.TABLE_LINES, "lines")
-        limits.check(len(line), limits.LINE_CHARS, "characters in a line")
-        yield line
-
-
-def _is_remark(cells: list[str], header: _Header) -> bool:
-    repeats_header = [cell.lower() for cell in cells] == [cell.lower() for cell in header.cells]
-    return repeats_header or (cells[0].startswith("#") and not re.fullmatch(r"#\d+", cells[0]))
-
-
-def _split_numbers(rows: list[tuple[int, list[str]]], header: _Header) -> set[int]:
-    """The lines in which the cell after the size may be its last three digits, as in `1,024`.
-
-    It isn't if other rows show that its column holds such numbers, with or without leading zeros.
-    """
-    start = header.size_column
-    doubtful, padded_elsewhere = {}, set()
-    for number, cells in rows if header.delimiter == "," and start + 1 < len(header.cells) else ():
-        pair = cells[start : start + 2]
-        if len(pair) == 2 and pair[1][:1].isdigit():
-            padded = bool(re.match(r"0\d", pair[1]))
-            if _THOUSANDS.fullmatch(",".join(pair)):
-                doubtful[number] = padded
-            else:
-                padded_elsewhere |= {False, padded}
-    return {number for number, padded in doubtful.items() if padded not in padded_elsewhere}
-
-
-def _by_column(cells: list[str], header: _Header, split: bool) -> dict[str, str]:
-    """Joins again a size or a shape that its own unquoted delimiters took apart."""
-    width, after = len(header.cells), header.size_column + 1
-    if split:
-        if any(header.cells[after:]):
-            raise ValueError(
-                f"{','.join(cells[after - 1 : after + 1])!r:.40} may be one number or two cells; "
-                "put quotes round it if it is one, or else remove the column after it"
-            )
-        width = after
-    while len(cells) > width and not cells[-1]:
-        cells.pop()
-    if (extra := len(cells) - width) > 0:
-        start = header.columns.get("shape", header.columns.get("bytes", 0))
-        joined = header.delimiter.join(cells[start : start + extra + 1])
-        pattern = _BRACKETED if "shape" in header.columns else _SPLIT_SIZE
-        if not re.fullmatch(pattern, joined) or (pattern == _SPLIT_SIZE and start < width - 1):
-            raise ValueError(
-                f"{len(cells)} cells under a header of {width}; put quotes round any cell that "
-                f"holds {header.delimiter!r}"
-            )
-        cells[start : start + extra + 1] = [joined]
-    cells = cells + [""] * (len(header.cells) + 1 - len(cells))
-    row = {name: cells[i] for name, i in header.columns.items()}
-    unit = row.pop("unit", "")
-    if after not in header.columns.values() and re.fullmatch(f"(?i){_MULTIPLE}", cells[after]):
-        unit = unit or cells[after]  # whatever its column is called
-    # A layer's "units" are a count, and a size may have its unit already.
-    if row.get("bytes") and unit[:1].isalpha() and row["bytes"].lstrip("0123456789., ") != unit:
-        row["bytes"] += f" {unit}"
-    return row
-
-
-def _nbytes(row: dict[str, str], header: _Header) -> int:
+def _nbytes(row: Row, header: Header) -> int:
     if row.get("bytes"):
         return table_cells.size(row["bytes"], header.unit, header.delimiter in ";\t")
     if not row.get("shape") or not row.get("dtype"):
-        lacking = " and ".join(name for name, cell in row.items() if not cell and name != "name")
+        lacking = " and ".join(key for key in ("bytes", "shape", "dtype") if row.get(key) == "")
         raise ValueError(f"{row['name']!r:.60} has no {lacking}; fill it in or remove the line")
     return tensor_bytes(table_cells.shape(row["shape"]), table_cells.bits(row["dtype"]))
 
 
-def _is_total(row: dict[str, str], header: _Header, sums: tuple[int, int], names: set[str]) -> bool:
+def _is_total(row: Row, header: Header, sums: tuple[int, int], names: set[str]) -> bool:
     """A row labelled as a total, or a sum with no name under `names` that are all filled in."""
     name = row["name"].strip("*_` ")
     if row.get("dtype") or not (_TOTAL.search(name) if name else names and "" not in names):
@@ -261,7 +114,10 @@ def _is_total(row: dict[str, str], header: _Header, sums: tuple[int, int], names
             f"{name!r:.60} isn't the sum of the rows above; remove the line, or rename it "
             "if it is a tensor"
         )
-    rounding = _ROUNDING if re.search(f"(?i){_MULTIPLE}", row["bytes"] + header.unit) else 0
-    if any(math.isclose(nbytes, each, rel_tol=rounding) for each in sums):
+    if any(math.isclose(nbytes, each, rel_tol=_rounding(row, header)) for each in sums):
         raise ValueError("a row with no name may be a total or a tensor; remove it or name it")
     return False
+
+
+def _rounding(row: Row, header: Header) -> float:
+    return _ROUNDING if re.search(f"(?i){MULTIPLE}", row["bytes"] + header.unit) else 0

@@ -33,6 +33,16 @@ def size(text: str, unit: str = "", decimal_comma: bool = False) -> int:
     return parse_size(_number(match[1], whole=unit == "b", decimal_comma=decimal_comma) + unit)
 
 
+def whole(text: str) -> int:
+    """Reads a count or a time."""
+    plain = unicodedata.normalize("NFKC", text).lower().removeprefix("+")
+    if re.fullmatch(r"\d[\d.,'’_ ]{0,40}(e\+?\d{1,2})?", plain):
+        digits = _number(plain, whole=True, decimal_comma=False)
+        if found := re.fullmatch(r"([0-9]{1,18})(\.0*)?", digits):
+            return int(found[1])
+    raise ValueError(f"{text!r:.40} is not a whole number; write it in plain digits")
+
+
 def shape(text: str) -> list[int]:
     inner = text.lower().removeprefix("torch.size").lstrip("([ ").rstrip(",)] ")
     if text and inner in ("", "scalar"):
