@@ -14,7 +14,7 @@ def exec(
         str,
         Option("--allocator", "-a", metavar="SPEC", help="Such as best-fit or torch:roundup=4."),
     ],
-    command: options.Command = None,
+    command: Annotated[list[str] | None, options.COMMAND] = None,
     framework: Annotated[
         str | None,
         Option("--framework", metavar="NAME", help="Set this framework's own allocator instead."),

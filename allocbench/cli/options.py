@@ -20,10 +20,8 @@ DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Command = Annotated[
-    list[str] | None,
-    Argument(metavar="-- COMMAND", help="The program and its arguments.", show_default=False),
-]
+COMMAND = Argument(metavar="-- COMMAND", help="The program and its arguments.", show_default=False)
+Command = Annotated[list[str], COMMAND]
 Devices = Annotated[
     str | None, Option("--devices", metavar="0,1", help="The GPUs to use; by default, all.")
 ]

@@ -7,12 +7,11 @@ import typer
 from typer import Option
 
 from allocbench.cli import options
-from allocbench.errors import Refusal
 
 
 def record(
+    command: options.Command,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The trace to write.")],
-    command: options.Command = None,
     driver: options.OneDriver = None,
     wait: Annotated[
         str,
@@ -21,9 +20,8 @@ def record(
         ),
     ] = "5s",
     from_logs: Annotated[
-        Path | None,
-        Option("--from-logs", metavar="DIR", help="Make the trace from logs that had to be kept."),
-    ] = None,
+        bool, Option("--from-logs", help="COMMAND is a folder of logs that had to be kept.")
+    ] = False,
 ) -> None:
     """Record an unmodified CUDA program's allocations, and exit as it does.
 
@@ -31,10 +29,8 @@ def record(
     """
     from allocbench.launch import recording
 
-    if bool(command) == bool(from_logs):
-        raise Refusal("name either the program, after --, or a folder with --from-logs")
     if from_logs:
-        recording.write_trace(from_logs, output)
+        recording.write_trace(Path(command[0]), output)
     else:
         seconds = options.parse_duration(wait, "--wait")
-        raise typer.Exit(recording.record(command or (), output, driver, seconds))
+        raise typer.Exit(recording.record(command, output, driver, seconds))

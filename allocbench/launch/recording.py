@@ -61,7 +61,7 @@ def record(
         except Exception as error:
             with suppress(OSError):
                 (folder / "session.json").write_text(json.dumps(session))
-            again = shlex.join(["allocbench", "record", "--from-logs", str(folder), "-o", "FILE"])
+            again = shlex.join(["allocbench", "record", "-o", "FILE", "--from-logs", str(folder)])
             raise Refusal(f"{error}; the logs are kept, and `{again}` makes the trace") from error
     except Refusal as error:
         if not code:

@@ -113,7 +113,7 @@ def test_a_failed_write_keeps_the_last_trace_and_the_logs(cli, record, program, 
     assert read(cli.folder / "FILE").allocations == 10000
 
     monkeypatch.setattr(limits, "CALLS", 1000)
-    folder = Path(again[3])
+    folder = Path(again[-1])
     cut = recordings.gather(folder, recordings.Session.kept_in(folder), lambda libraries: None)
     assert 0 < len(cut.events) <= 1000
     assert "of the driver's 20,000 calls fit" in cut.warnings[0]
