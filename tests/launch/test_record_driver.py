@@ -103,8 +103,9 @@ def test_a_failed_write_keeps_the_last_trace_and_the_logs(cli, record, program, 
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
 
     command = ["sh", "-c", f"ulimit -f unlimited; {program} many"]
+    variables = {"TMPDIR": str(cli.folder), "PYTHONDONTWRITEBYTECODE": "1"}  # it would cut them
     line = [sys.executable, "-m", "allocbench", *RECORD, *cli.driver(), "--", *command]
-    options = {"cwd": cli.folder, "env": cli.env | {"TMPDIR": str(cli.folder)}, "preexec_fn": limit}
+    options = {"cwd": cli.folder, "env": cli.env | variables, "preexec_fn": limit}
     done = subprocess.run(line, capture_output=True, text=True, **options)
     assert (done.returncode, read(cli.folder / "out.trace").digest) == (2, before)
     assert "can't write" in done.stderr
