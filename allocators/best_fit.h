@@ -565,7 +565,10 @@ class BestFit {
     if (int code = driver_.granularity(&unit, &properties_, 0)) return code;
     chunk_ = round_up(chunk_, unit);
     u64 nbytes = round_up(std::min(RANGE_OVER_MEMORY * total_bytes_, Bins::LARGEST / 2), chunk_);
-    if (int code = driver_.reserve(&base, nbytes, 0, 0, 0)) return code;
+    while (int code = driver_.reserve(&base, nbytes, 0, 0, 0)) {  // addresses may be short
+      if (nbytes == chunk_ || (code != OUT_OF_MEMORY && code != INVALID_VALUE)) return code;
+      nbytes = round_up(nbytes / 2, chunk_);
+    }
     mapped_.resize(nbytes / chunk_);
     heap_.set_range(mapped_end_ = base_ = base, nbytes);
     return SUCCESS;

@@ -26,6 +26,6 @@ def allocate_with_few_addresses(spec):
     return pointer - int(kept)
 
 
-@pytest.mark.parametrize("spec", ["vmm"])
+@pytest.mark.parametrize("spec", ["vmm", "best-fit:backing=mapped"])
 def test_a_reservation_that_fails_is_tried_smaller(on_standin, spec):
     assert 0 <= on_standin(allocate_with_few_addresses, spec) < GiB
