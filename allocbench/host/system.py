@@ -51,9 +51,9 @@ def program_of(pid: int) -> str | None:
     return (read_setting(f"/proc/{pid}/cmdline") or "").partition("\0")[0] or None
 
 
-def has_started_cuda() -> bool:
-    """Whether this process has, as a notebook may."""
-    return "/libcuda.so" in (read_setting("/proc/self/maps") or "")
+def has_cuda_context() -> bool:
+    """Whether this process has one, as a notebook may. A context maps the driver's device file."""
+    return "/dev/nvidia-uvm" in (read_setting("/proc/self/maps") or "")
 
 
 def sees_only_own_processes() -> bool:

@@ -79,6 +79,6 @@ def _unlisted(gpu: Gpu) -> str | None:
 def _unexplained_bytes(gpu: Gpu) -> int:
     """Returns the memory in use, unless there is a harmless user whose it could be."""
     listed = nvml.computing_processes(gpu.uuid) or nvml.drawing_processes(gpu.uuid)
-    if listed or gpu.mps or system.has_started_cuda() or not _only_processes_take_memory(gpu):
+    if listed or gpu.mps or system.has_cuda_context() or not _only_processes_take_memory(gpu):
         return 0
     return nvml.used_bytes(gpu.uuid) or 0

@@ -45,7 +45,13 @@ def differences(old: Run, new: Run) -> list[Difference]:
         for run in (old, new)
     )
     found = (Difference(x, before.get(x), after.get(x)) for x in _circumstances(old) | after)
-    return [each for each in found if each.old != each.new]
+    return [each for each in found if each.old != each.new and not _may_be_one_cpu(each)]
+
+
+def _may_be_one_cpu(difference: Difference) -> bool:
+    """Older runs call every Arm CPU "aarch64", where newer ones go on to name its cores."""
+    shorter, longer = sorted(map(str, (difference.old, difference.new)), key=len)
+    return shorter == "aarch64" and longer.startswith("aarch64 ")
 
 
 def alike(old: Run, new: Run) -> bool:

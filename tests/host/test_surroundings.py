@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from commands import hot_load
+from made_up import make_run
 
 from allocators import CudaError
 from allocators.sizes import GiB, MiB
@@ -14,6 +15,7 @@ from allocbench.host.driver_queries import Gpu
 from allocbench.nightly import baselines
 from allocbench.runner.measuring import default_host_name
 from allocbench.store.history import History
+from allocbench.verdict.differences import alike
 
 GPU = Gpu(0, "Made-up GPU", "1-2", "0000:01:00.0", 80 * GiB, "sm_90", False, {})
 SERVER = "/usr/bin/nvidia-cuda-mps-server"
@@ -78,7 +80,7 @@ def test_memory_that_has_a_harmless_holder_is_no_other_process(look, files):
     assert look(used_bytes=GiB, drawing_processes=[9]) is None
     assert look(used_bytes=GiB, computing_processes=[os.getpid()]) is None
     assert look(replace(GPU, coherent=True), used_bytes=GiB) is None
-    files["/proc/self/maps"] = "7f00-7f10 r-xp 0 08:01 12 /usr/lib/libcuda.so.580.1"
+    files["/proc/self/maps"] = "7f00-7f10 rw-s 0 00:05 12 /dev/nvidia-uvm"
     assert look(used_bytes=GiB) is None
 
 
@@ -175,3 +177,11 @@ def arm(*parts):
 def test_arm_cpus_are_told_apart(files, text, name):
     files["/proc/cpuinfo"] = text
     assert system.cpu_model() == name
+
+
+@pytest.mark.parametrize(
+    ("stored", "same"), [("aarch64", True), ("aarch64 Neoverse-N1", False), ("Some Xeon", False)]
+)
+def test_a_baseline_that_does_not_name_its_arm_cores_still_serves(stored, same):
+    old, new = (make_run(environment={"cpu": cpu}) for cpu in (stored, "aarch64 Neoverse-V2"))
+    assert alike(old, new) == same
