@@ -75,6 +75,8 @@ class Traits:
     """Its blocks come from the driver's stream-ordered pool, as `cudaMallocAsync`'s do."""
     plugin: str | None = None
     """The user's own shared library that it loads."""
+    hits_call_driver: bool = True
+    """Whether it may call the driver even to reuse a block on the stream that freed it."""
 
     @property
     def calls_wait(self) -> bool:

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from allocators.errors import SpecError
 from allocators.settings import Parser, one_of, positive_size, whole
 from allocbench.errors import Exit, Refusal
 from allocbench.results import export, labels
+from allocbench.saving import check_writable
 from allocbench.store import opening
 from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, Unreadable
 from allocbench.store.history import StoredRun
@@ -98,7 +99,7 @@ def _rule(**shares: float | None) -> tuple[Rule, list[str]]:
     from allocbench.verdict.changes import Rule
 
     given = {name: share for name, share in shares.items() if share is not None}
-    return Rule(**given), list(given)
+    return Rule(**given, without=()), list(given)
 
 
 def run(
@@ -129,7 +130,7 @@ def run(
     The arguments are that command's options; `margin` and the limits are shares, such as 0.05.
     An allocator that crashes or gives wrong data raises nothing: see its status, or `exit_code`.
     """
-    from allocbench.runner import running
+    from allocbench.nightly import night
     from allocbench.runner.measuring import RunOptions
     from allocbench.runner.request import Request
     from allocbench.verdict.comparing import Judgement
@@ -152,10 +153,10 @@ def run(
     options = RunOptions(Path(results), host or "", allow_busy, resume=resume)
     with _refusing():
         rule, named = _rule(margin=margin, limit=limit, system_limit=system_limit)
-        finished = running.run_on_demand(request, options, rule, named)
+        finished, exit_code = night.run_on_demand(request, options, rule, named)
     stored = [StoredRun.of(file.path) for file in finished.files]
     verdicts = [Judgement([each], {}, is_fleet=False) for each in finished.comparisons]
-    return Measured(stored, finished.runs[-1], verdicts, finished.exit_code)
+    return Measured(stored, finished.runs[-1], verdicts, exit_code)
 
 
 def load(path: StrPath = "results", run: str | None = None) -> Results:
@@ -180,6 +181,9 @@ def compare(
     new: StrPath | Results,
     *,
     hosts: str | None = None,
+    require_hosts: float | None = None,
+    without: str | Sequence[str] = (),
+    html: StrPath | None = None,
     margin: float | None = None,
     limit: float | None = None,
     system_limit: float | None = None,
@@ -188,12 +192,21 @@ def compare(
     """Gives the verdict, as `allocbench compare` does. A FAIL raises nothing: see `verdict`.
 
     A side is a run's id or file, HOST, HOST@DRIVER, a driver's version for the whole fleet, or
-    `Results` that hold one run.
+    `Results` that hold one run. `require_hosts` is a share, such as 0.9. `html` names a file for
+    the verdict as one page, and the result's `to_junit()` gives what `--junit` prints.
     """
     from allocbench.verdict.comparing import compare_stored
 
     rule, _ = _rule(margin=margin, limit=limit, system_limit=system_limit)
-    return compare_stored(_side(old), _side(new), Path(results), hosts, rule)
+    rule = replace(rule, without=tuple(_each(without)))
+    if html is not None:
+        check_writable(Path(html), file=True)
+    found = compare_stored(_side(old), _side(new), Path(results), hosts, rule, require_hosts)
+    if html is not None:
+        from allocbench.report import sign_off
+
+        sign_off.write(Path(html), found)
+    return found
 
 
 def _side(side: StrPath | Results) -> str:

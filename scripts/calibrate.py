@@ -17,7 +17,6 @@ from allocbench.store.files import read_run
 from allocbench.store.run import Role, Run, Sample
 from allocbench.verdict.changes import Rule
 from allocbench.verdict.comparison import CONFIRMING_ROUNDS, Comparison, Verdict, compare
-from allocbench.verdict.documents import subject
 from allocbench.verdict.findings import Finding
 
 PLANNED = 8
@@ -70,7 +69,7 @@ def report_same_driver(run: Run, rng: random.Random, splits: int) -> None:
     for _ in range(splits):
         comparison, suspects = trial(run, rng, None)
         verdicts[comparison.verdict] += 1
-        causes.update(subject(c) for c in comparison.changes if c.finding.blocks_a_pass)
+        causes.update(c.subject for c in comparison.changes if c.finding.blocks_a_pass)
         again += len(suspects)
     print(f"{len(comparison.changes)} metrics, {splits} splits")
     print("same driver:", ", ".join(f"{v} {verdicts[v] / splits:.1%}" for v in Verdict))

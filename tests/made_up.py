@@ -32,6 +32,7 @@ def make_run(
     days_ago=1,
     environment=None,
     probes=None,
+    request=None,
     **facts,
 ):
     """Times are 1 ms and bytes 1 GiB, times `factors[allocator, metric]`. `cpu` slows the
@@ -70,7 +71,14 @@ def make_run(
         row.samples.append(Sample(index, metrics=metrics, round=turn))
     suites = {"hot_load": SuiteInfo("How long?", METRICS, ("warm_load",), ("peak_bytes",))}
     environment = {"devices": [0], "libraries": {"rmm-cu13": "26.10"}, **(environment or {})}
-    return Run(Facts(rounds=rounds, **usual | facts), {}, environment, probes or {}, suites, rows)
+    return Run(
+        Facts(rounds=rounds, **usual | facts),
+        request or {},
+        environment,
+        probes or {},
+        suites,
+        rows,
+    )
 
 
 def store(results, run):

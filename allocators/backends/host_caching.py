@@ -24,8 +24,10 @@ class HostCaching(Allocator):
 
     @classmethod
     def traits_for(cls, upstream: str = "cuda-malloc", **settings: Any) -> Traits:
+        memory = _UPSTREAMS[upstream].traits.memory
+        asks = memory.on_host or settings.get("limit", UNLIMITED) != UNLIMITED
         return Traits(
-            _UPSTREAMS[upstream].traits.memory, FreeOrder.ANY_STREAM, caches=True, rounding=1.125
+            memory, FreeOrder.ANY_STREAM, caches=True, rounding=1.125, hits_call_driver=asks
         )
 
     def __init__(

@@ -50,13 +50,14 @@ SystemLimit = Annotated[
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
+def share(text: str, option: str) -> float:
+    if not (found := re.fullmatch(r"\+?(\d{1,4}(\.\d+)?) ?%", text.strip())):
+        raise Refusal(f"{option} {text!r} is not a percentage, such as 5%")
+    return float(found[1]) / 100
+
+
 def parse_rule(margin: str, limit: str, system_limit: str) -> "Rule":
     from allocbench.verdict.changes import Rule
-
-    def share(text: str, option: str) -> float:
-        if not (found := re.fullmatch(r"\+?(\d{1,4}(\.\d+)?) ?%", text.strip())):
-            raise Refusal(f"{option} {text!r} is not a percentage, such as 5%")
-        return float(found[1]) / 100
 
     return Rule(
         share(margin, "--margin"), share(limit, "--limit"), share(system_limit, "--system-limit")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from allocbench import saving
 from allocbench.errors import Refusal
-from allocbench.nightly import prometheus, slurm
+from allocbench.nightly import pooling, prometheus, slurm
 from allocbench.nightly import summary as fleet_report
 from allocbench.runner.request import Request
 from allocbench.store import files
@@ -78,14 +78,16 @@ class Fleet:
                 time.sleep(min(30, 0.5 + (time.monotonic() - began) / 20))
                 queue.poll()
                 jobs = {node: job for node, job in jobs.items() if not self._collect(node, job)}
-        self.nights = {node: self.nights[node] for node in nodes}
+        self.nights = pooling.together({node: self.nights[node] for node in nodes}, self.results)
 
-    def document(self) -> Document:
-        return fleet_report.document(list(self.nights.values()), self.log_ends, self.tag)
+    def document(self, everything: bool = False) -> Document:
+        nights = list(self.nights.values())
+        return fleet_report.document(nights, self.log_ends, self.tag, everything)
 
     def publish(self, textfile: Path | None) -> None:
         try:
-            saving.write_whole(self.results / SUMMARY_NAME, markdown(self.document()).encode())
+            text = markdown(self.document(everything=True))
+            saving.write_whole(self.results / SUMMARY_NAME, text.encode())
         finally:
             self._export(textfile)
 

@@ -16,7 +16,9 @@ def _labels(**labels: str | None) -> str:
 def textfile(*nights: Night) -> str:
     """Writes the nights' gauges. The format wants each described once, with all its samples."""
     gauges: dict[tuple[str, str], Callable[[Night], float | None]] = {
-        ("last_success_timestamp_seconds", "When a night last exited 0."): lambda n: n.last_success,
+        ("last_success_timestamp_seconds", "When a night last succeeded."): lambda n: (
+            n.last_success
+        ),
         ("last_night_timestamp_seconds", "When the latest night ended."): lambda n: n.ended,
         ("exit_code", "0 pass, 1 fail, 2 not run, 3 inconclusive."): lambda n: n.exit_code,
         ("regressions", "Measurements that failed in the latest night."): lambda n: n.regressions,

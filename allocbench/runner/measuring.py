@@ -52,6 +52,8 @@ class RunOptions:
     needs_gpu: bool = False
     resume: bool = False
     probe: bool = True
+    night: dict[str, str | None] | None = None
+    """For a night, what its runs store so that `run --resume` can finish it as one."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "host", self.host or default_host_name())
@@ -112,6 +114,7 @@ def measurement(
         made = list(unfinished)
         for side, run in list(zip(sides, runs, strict=True))[len(made) :]:
             run.request |= resuming.rule_options(rule) if rule else {}
+            run.request |= {"night": options.night} if options.night else {}
             probed = options.probe and run.facts.stands_for_driver  # probes ask the driver alone
             answers = host.probe(side.driver, schedule.config) if probed else {}
             run.probes = probes.to_stored(answers)

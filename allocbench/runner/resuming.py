@@ -87,7 +87,7 @@ def check_unchanged(files: list[RunFile], planned: list[Run]) -> None:
         ]
         if (before := stored.facts.driver_label) != run.facts.driver_label:
             changed.insert(0, f"the driver has changed from {before} to {run.facts.driver_label}")
-        changed += _other_changes(stored, run)
+        changed[:0] = _other_changes(stored, run)
         if [(r.key, r.workload_hash) for r in stored.rows] != [
             (r.key, r.workload_hash) for r in run.rows
         ]:

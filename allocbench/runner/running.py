@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from allocbench.asv_bridge import run_record
 from allocbench.errors import Exit, Refusal
@@ -15,7 +15,13 @@ from allocbench.store.run import Run
 from allocbench.text.terminal import tell
 from allocbench.text.units import count
 from allocbench.verdict.changes import Rule
-from allocbench.verdict.comparison import CONFIRMING_ROUNDS, Comparison, compare, worst
+from allocbench.verdict.comparison import (
+    CONFIRMING_ROUNDS,
+    Comparison,
+    compare,
+    imprecise_rows,
+    worst,
+)
 from allocbench.verdict.pairing import paired_with
 
 
@@ -40,17 +46,22 @@ def run(
     request: Request, options: RunOptions, rule: Rule, baseline: Sequence[Run] = ()
 ) -> Finished:
     with measurement(request, options, rule) as underway:
-        _measure_suspects(underway, rule, baseline)
+        _measure_suspects(underway, rule, baseline, is_night=bool(options.night))
         for file in underway.files:  # before the run is closed, so that `--resume` covers it
             try:
                 run_record.record(options.results, file.path, file.run)
             except Refusal as error:
                 tell(f"The run is stored, but asv's graphs will lack it: {error}")
-    return Finished(underway.files, _comparisons(underway.files, rule, baseline))
+    made = _comparisons(underway.files, rule, baseline)
+    return Finished(underway.files, [replace(each, results=options.results) for each in made])
 
 
 def run_on_demand(
-    request: Request, options: RunOptions, rule: Rule, named: Collection[str]
+    request: Request,
+    options: RunOptions,
+    rule: Rule,
+    named: Collection[str],
+    baseline: Sequence[Run] = (),
 ) -> Finished:
     """A run that a person asked for, who is told if it can be resumed.
 
@@ -62,7 +73,7 @@ def run_on_demand(
             raise Refusal(f"{options.host} has no unfinished run in {options.results} to resume")
         rule = resuming.stored_rule(stopped[0].run, rule, named)
     try:
-        return run(request, options, rule)
+        return run(request, options, rule, baseline)
     except KeyboardInterrupt:
         with suppress(Refusal):
             if resuming.unfinished(History(options.results), options.host):
@@ -76,14 +87,20 @@ def _comparisons(files: list[RunFile], rule: Rule, baseline: Sequence[Run]) -> l
     return against_baseline + [compare([first], [other], rule) for other in others]
 
 
-def _measure_suspects(underway: Measurement, rule: Rule, baseline: Sequence[Run]) -> None:
+def _measure_suspects(
+    underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
+) -> None:
     last = underway.files[-1].run
     if last.suspects is None:  # no side has had a further round, as all are named before that
         comparisons = [c for c in _comparisons(underway.files, rule, baseline) if not c.void]
         for file in underway.files:
             run = paired_with(file.run, last)
             rows = {row for each in comparisons for row in each.suspect_rows(run)}
-            if baseline:  # its runs measured each case after the others in the same process
+            if is_night and not baseline:  # every later night will rest on this one
+                rows |= imprecise_rows(underway.files[0].run, rule)
+            if (
+                baseline or is_night
+            ):  # other nights measure each case after the others in the same process
                 rows = underway.schedule.with_their_jobs(rows)
             if rows:
                 file.name_suspects(sorted(rows))

@@ -84,19 +84,20 @@ def _first_line(path: str) -> bytes:
         return file.read(2048).partition(b"\n")[0]
 
 
-def read_facts(path: str) -> tuple[Facts, bool, bool, str | None]:
+def read_facts(path: str) -> tuple[Facts, bool, bool, str | None, list[str]]:
     """A run's facts, whether they came from a summary that is up to date, whether the run gave
-    wrong data, and its scope if that is at hand."""
+    wrong data, its scope if that is at hand, and what in its file is damaged."""
     try:
         summary = _first_line(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX)
         record = json.loads(summary)
         same_run = _first_line(path)[:_ID_BYTES] == summary[:_ID_BYTES]
         if same_run and record["summarises_bytes"] == os.stat(path).st_size:
-            return format.decode_facts(record), True, "wrong_data" in record, record.get("scope")
+            facts = format.decode_facts(record)
+            return facts, True, "wrong_data" in record, record.get("scope"), []
     except (OSError, format.NewerFormat, *format.MALFORMED):
         pass
     run = read_run(Path(path))
-    return run.facts, False, run.has_wrong_data, run.scope
+    return run.facts, False, run.has_wrong_data, run.scope, run.warnings
 
 
 def write_summary(path: Path, run: Run) -> None:
@@ -152,7 +153,8 @@ class RunFile:
 
     def finish(self) -> None:
         self._append({"ended": now()})
-        write_summary(self.path, self.run)
+        if not self.run.warnings:  # a summary would hide the damage
+            write_summary(self.path, self.run)
 
     def _append(self, record: dict[str, Any]) -> None:
         line = format.to_line(record)

@@ -114,6 +114,7 @@ def _encode_sample(sample: Sample) -> dict[str, Any]:
         "notes": sample.notes,
         "curves": sample.curves,
         "errors": sample.errors,
+        "processes": sample.processes,
     }
     record = {"row": sample.row, "status": sample.status, "metrics": metrics}
     return record | {key: extra for key, extra in extras.items() if extra}
@@ -149,5 +150,10 @@ def _decode_sample(run: Run, round: int, record: dict[str, Any]) -> Sample:
     errors = {name: (float(e), int(n)) for name, (e, n) in record.get("errors", {}).items()}
     if errors and errors.keys() != metrics.keys():
         raise ValueError("the errors are not those of the metrics")
-    status = Status(record["status"])
-    return Sample(row, status, record.get("reason"), metrics, notes, curves, round, errors)
+    processes = dict(record.get("processes", ()))
+    for name, lists in processes.items():
+        timed = metrics[name].reference != 1
+        if len(lists) != 1 + timed or len(lists[0]) != len(lists[-1]) or min(map(min, lists)) < 0:
+            raise ValueError(f"the processes of {name} are {lists}")
+    status, reason = Status(record["status"]), record.get("reason")
+    return Sample(row, status, reason, metrics, notes, curves, round, errors, processes)

@@ -1,8 +1,9 @@
 """All the runs in a results folder, and the names that people give them."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -23,6 +24,7 @@ class StoredRun:
     summarised: bool
     has_wrong_data: bool = False
     noted_scope: str | None = None
+    damage: Sequence[str] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, file: str | Path) -> Self:
@@ -52,6 +54,12 @@ class StoredRun:
             except Unreadable:
                 pass
         return summarise(self.load())
+
+    def load_processes(self) -> Run:
+        """Reads the least that has every process's figures. The first summaries lack them."""
+        summary = self.load_summary()
+        whole = all(s.processes or not s.metrics for row in summary.rows for s in row.samples)
+        return summary if whole else summarise(self.load())
 
 
 class History:

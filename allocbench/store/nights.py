@@ -12,7 +12,7 @@ from allocbench.saving import write_whole
 from allocbench.store import format
 
 FILE_NAME = "latest.night"
-FIRST_NIGHT, NOT_RUN = "first night", "not run"
+FIRST_NIGHT, NO_BASELINE, NOT_RUN = "first night", "no baseline", "not run"
 WORST_FIRST: tuple[int, ...] = (Exit.FAILED, Exit.REFUSED, Exit.INCONCLUSIVE, Exit.DONE)
 
 
@@ -23,25 +23,31 @@ class Night:
     """Seconds since 1970, as `last_success` is."""
     exit_code: int
     outcome: str
-    """A verdict, "first night", "faulty" or "not run"."""
+    """A verdict, "first night", "no baseline", "faulty" or "not run"."""
     summary: str
     run: str | None = None
     gpu: str | None = None
     driver: str | None = None
     regressions: int = 0
     last_success: float | None = None
-    """When a night last ended with exit code 0."""
+    """When a night last ended with exit code 0, and the host had a baseline."""
     fleet_tag: str | None = None
     """Which `nightly --slurm` asked for this night. Clocks differ, so `ended` can't tell."""
+    lacks_baseline: bool = False
+    """Whether the latest night that ran left the host without one."""
 
     @classmethod
     def not_run(cls, host: str, why: str) -> Self:
         return cls(host, time.time(), Exit.REFUSED, NOT_RUN, why)
 
     def after(self, previous: Self | None) -> Self:
-        """With `last_success` brought up to date."""
+        """With what carries over from the night before."""
         earlier = previous.last_success if previous else None
-        return replace(self, last_success=self.ended if self.exit_code == Exit.DONE else earlier)
+        lacks = previous.lacks_baseline if previous and not self.run else self.lacks_baseline
+        succeeded = self.exit_code == Exit.DONE and not lacks
+        return replace(
+            self, last_success=self.ended if succeeded else earlier, lacks_baseline=lacks
+        )
 
     def save(self, results: Path) -> None:
         write_whole(results / self.host / FILE_NAME, format.to_line(asdict(self)))

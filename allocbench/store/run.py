@@ -92,6 +92,9 @@ class Sample:
     round: int = 0
     errors: dict[str, tuple[float, int]] = field(default_factory=dict)
     """In a summary: each metric's `Level.error` and `Level.freedom`."""
+    processes: dict[str, list[list[float]]] = field(default_factory=dict)
+    """In a summary: each metric's figure in every good process. A time has two lists, its values
+    and its references, each in thousandths of the sample's own."""
 
 
 def worst_failure(failed: Sequence[Sample]) -> tuple[Status, str | None]:

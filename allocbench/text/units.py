@@ -33,5 +33,9 @@ def interval(value: float, low: float, high: float, unit: str) -> str:
     return f"{digits(low / scale)}–{digits(high / scale)}"
 
 
+def percent(share: float) -> str:
+    return f"{share:+.1%}" if abs(share) < 0.995 else f"{share:+,.0%}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,24 +1,25 @@
-"""Verdicts as documents and as JSON."""
+"""The verdict on one host, as a document and as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from allocbench.results import labels
-from allocbench.store.run import Facts, Run, case_label
+from allocbench.store.run import Facts, Role, Run
 from allocbench.text import units
 from allocbench.text.document import Document, Heading, Table
-from allocbench.verdict.changes import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, Design
-from allocbench.verdict.comparison import Comparison, Verdict, by_gpu_model, of_fleet
+from allocbench.text.units import percent
+from allocbench.verdict import remedies
+from allocbench.verdict.comparison import Comparison, Verdict
 from allocbench.verdict.findings import Change, Finding
+from allocbench.verdict.rule import Design
+from allocbench.verdict.timings import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, UNSEEN_DRIFT
 
 STYLES = {Verdict.PASS: "bold green", Verdict.INCONCLUSIVE: "bold yellow", Verdict.FAIL: "bold red"}
 _SHOWN_UNCHANGED = 5
 _SHOWN_OF_A_KIND = 25
-
-
-def percent(share: float) -> str:
-    return f"{share:+.1%}" if abs(share) < 0.995 else f"{share:+,.0%}"
+_SHOWN_NAMES = 4
+_UNPUBLISHED = ("status", "shift", "stalled_once")
 
 
 def _days(runs: Sequence[Facts]) -> str:
@@ -40,25 +41,29 @@ def _left_out(used: Sequence[Facts], others: Sequence[Facts]) -> str:
     return f"{text}."
 
 
-def _evidence(comparison: Comparison) -> str:
+def evidence(comparison: Comparison) -> str:
     """Says which days a host's runs are from, for a fleet's table."""
     count = sum(map(len, comparison.left_out))
     days = f"{_days(comparison.old)} → {_days(comparison.new)}"
     return f"{days}, {count} left out" if count else days
 
 
-def subject(change: Change) -> str:
-    parts = (change.suite, change.allocator, case_label(change.params), change.metric)
-    return " ".join(filter(None, parts))
+def some(names: Iterable[str], most: int = _SHOWN_NAMES) -> str:
+    """Lists the first few different names, and counts the rest."""
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
 
 
 def gist(comparison: Comparison) -> str:
-    """The one line that a fleet's table has room for."""
-    if comparison.verdict is Verdict.FAIL:
-        first, *others = (change for change in comparison.changes if change.finding.fails)
-        how = first.finding if first.change is None else percent(first.change)
-        return f"{subject(first)}: {how}" + (f", and {len(others)} more" if others else "")
-    return comparison.open_points[0] if comparison.open_points else _ruled_out(comparison)
+    """Says why in one line."""
+    if comparison.verdict is not Verdict.FAIL:
+        return comparison.open_points[0] if comparison.open_points else _ruled_out(comparison)
+    first, *others = (change for change in comparison.changes if change.finding.fails)
+    how = first.finding if first.change is None else first.reason or percent(first.change)
+    text = f"{first.subject}: {how}" + (f", and {len(others)} more" if others else "")
+    libraries = comparison.changed.libraries
+    return f"{text}, with {some(map(str, libraries))}" if libraries else text
 
 
 def _ruled_out(comparison: Comparison) -> str:
@@ -67,60 +72,121 @@ def _ruled_out(comparison: Comparison) -> str:
         f"is {limit:.0%}"
         for limit, bound in comparison.ruled_out().items()
     ]
-    suites = sorted({change.suite for change in comparison.changes if change.limit is not None})
+    suites = sorted({change.suite for change in comparison.changes if change.role is Role.HEADLINE})
     return f"Headline times of {', '.join(suites)}: {'; '.join(parts)}." if parts else ""
 
 
-def remarks(comparison: Comparison) -> list[str]:
+def _gaps(comparison: Comparison) -> list[str]:
+    """Says what the verdict doesn't cover, and why."""
     found = []
-    if comparison.design is Design.ONE_RUN_A_SIDE:
+    if rows := comparison.rows_left_out:
         found.append(
-            "With one run a side, the drift between runs is unknown, so only gross changes fail: "
-            f"over {GROSS_MARGIN:+.0%}, or {GROSS_SYSTEM_MARGIN:+.0%} for work that enters the "
-            "operating system."
+            f"Not compared, as one side's options leave them out: "
+            f"{units.count(len(rows), 'row')} of {some(row.suite for row in rows)}."
         )
-    sides = (comparison.old[-1], comparison.new[-1])
-    if any(facts.user_mode_only for facts in sides):
+    if excused := comparison.excused:
         found.append(
-            "A driver marked +user-mode changed libcuda only; the kernel driver was "
-            f"{sides[1].kernel_driver or 'unknown'}."
+            f"Left out by --without {', '.join(comparison.rule.without)}: "
+            f"{units.count(len(excused), 'measurement')}."
         )
-    if any(facts.is_indicative for facts in sides):
-        found.append(labels.INDICATIVE)
-    if unpaired := comparison.unpaired:
-        names = ", ".join(dict.fromkeys(row.suite for row in unpaired))
-        found.append(
-            f"Not compared, as only one side has that workload: "
-            f"{units.count(len(unpaired), 'row')} of {names}."
-        )
+    if names := [c.subject for c in comparison.changes if c.finding is Finding.STILL_BROKEN]:
+        found.append(f"Not compared, as they fail on both sides: {some(names)}.")
     both = zip((comparison.old, comparison.new), comparison.left_out, strict=True)
     return found + [_left_out(used, others) for used, others in both if others]
 
 
-def document(comparison: Comparison, everything: bool = False) -> Document:
-    verdict, changes = comparison.verdict, comparison.changes
-    title = f"{verdict.upper()}: {side(comparison.old)} → {side(comparison.new)}"
-    compared = sum(change.metric is not None for change in changes)
-    parts: Document = [
-        Heading(title, STYLES[verdict]),
-        f"{units.count(compared, 'metric')} compared, {comparison.design}; the margin is "
-        f"{comparison.rule.margin * 100:g}%.",
-        *filter(None, [*comparison.open_points, _ruled_out(comparison), *remarks(comparison)]),
-    ]
-    if whole := [change for change in changes if change.metric is None]:
-        lines = [[change.finding, subject(change), change.reason or ""] for change in whole]
-        parts += [
-            Heading("What stopped or started working"),
-            Table(["finding", "what", "why"], lines),
-        ]
-    measured = [change for change in changes if change.metric is not None]
-    if shown := measured if everything else _selection(measured):
-        parts += [Heading("Changes, worst first"), table(shown)]
-        if len(shown) < len(measured):
-            parts.append(f"{len(measured) - len(shown)} more are listed by `compare --all`.")
+def _host_remarks(comparison: Comparison) -> list[str]:
+    found, state = [], comparison.host_state
+    if len(cards := comparison.cards) > 1:
+        found.append(
+            f"The runs are from {len(cards)} different cards, which may differ by themselves: "
+            f"GPU UUIDs {some(cards)}."
+        )
+    if abs(state.reference) > comparison.rule.margin:
+        found.append(
+            f"The CPU reference changed by {state.reference:+.0%}. Times are adjusted for that, "
+            "but a pass takes no credit for a slower CPU than the old side has shown."
+        )
+    if state.controls is not None:
+        controls = [change for change in comparison.changes if change.control]
+        found.append(
+            f"Controls, which make no call to what changed and can't fail: "
+            f"{units.count(len(controls), 'time')} of {some(c.allocator for c in controls)}; "
+            f"the middle one changed by {percent(state.controls)}."
+        )
+    if once := [c for c in comparison.changes if c.stalled_once]:
+        found.append(
+            f"Slow once, and not when measured again: {once[0].subject} ({once[0].reason})."
+        )
+    return found
+
+
+def user_mode_remark(comparison: Comparison) -> str | None:
+    if not (comparison.old[-1].user_mode_only or comparison.new[-1].user_mode_only):
+        return None
+    return (
+        "A driver marked +user-mode changed libcuda only; the kernel driver was "
+        f"{comparison.new[-1].kernel_driver or 'unknown'}."
+    )
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    found = []
+    if (changed := comparison.changed).libraries and not changed.driver:
+        found.append(f"On the same driver, with {', '.join(map(str, changed.libraries))}.")
+    if comparison.design is Design.ONE_RUN_A_SIDE:
+        found.append(
+            "With one run a side, the drift between runs is unknown, so intervals reach "
+            f"{UNSEEN_DRIFT:.0%} lower. A time fails if it is surely over its limit, or over "
+            f"{GROSS_MARGIN:+.0%} ({GROSS_SYSTEM_MARGIN:+.0%} in the operating system)."
+        )
+    found += filter(None, [user_mode_remark(comparison)])
+    if comparison.old[-1].is_indicative or comparison.new[-1].is_indicative:
+        found.append(labels.INDICATIVE)
+    return found + _host_remarks(comparison) + _gaps(comparison)
+
+
+def settling(comparison: Comparison) -> str | None:
+    command = remedies.command(comparison)
+    return command and f"To settle it: `{command}`"
+
+
+def title(comparison: Comparison) -> str:
+    return f"{comparison.verdict.upper()}: {side(comparison.old)} → {side(comparison.new)}"
+
+
+def opening(comparison: Comparison) -> list[str]:
+    """The lines under the title: why, what is covered, and what a reader must know."""
+    compared = sum(change.change is not None for change in comparison.changes)
+    why = [f"{gist(comparison)}."] if comparison.verdict is Verdict.FAIL else []
+    covered = (
+        f"{units.count(compared, 'metric')} of {units.count(len(comparison.suites), 'suite')} "
+        f"compared, {comparison.design}; the margin is {comparison.rule.margin * 100:g}%."
+    )
+    lines = [*why, *comparison.open_points, settling(comparison), covered]
+    return [*filter(None, [*lines, *remarks(comparison), _ruled_out(comparison)])]
+
+
+def details(comparison: Comparison, everything: bool = False) -> Document:
+    parts: Document = []
+    whole = [change for change in comparison.changes if change.old is None]
+    measured = [change for change in comparison.changes if change.old is not None]
+    for heading, changes, tabled in (
+        ("What stopped or started working", whole, _outcomes),
+        ("Changes, worst first", measured, table),
+    ):
+        if shown := changes if everything else _selection(changes):
+            parts += [Heading(heading), tabled(shown)]
+            if len(shown) < len(changes):
+                parts.append(f"{len(changes) - len(shown)} more are listed by `compare --all`.")
     if lines := [[d.what, d.old or "none", d.new or "none"] for d in comparison.differences]:
         parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
     return parts
+
+
+def document(comparison: Comparison, everything: bool = False) -> Document:
+    heading = Heading(title(comparison), STYLES[comparison.verdict])
+    return [heading, *opening(comparison), *details(comparison, everything)]
 
 
 def faults(runs: Sequence[Run]) -> list[str]:
@@ -143,15 +209,32 @@ def verdicts(comparisons: Sequence[Comparison], runs: Sequence[Run]) -> Document
     return parts
 
 
+def _outcomes(changes: list[Change]) -> Table:
+    lines = [[change.finding, change.subject, change.reason or ""] for change in changes]
+    return Table(["finding", "what", "why"], lines)
+
+
 def table(changes: list[Change]) -> Table:
-    figures = ["old", "new", "change at equal CPU", "95% interval", "limit"]
-    return Table(["finding", "measurement", *figures], [*map(_line, changes)], (2, 3, 4, 5, 6))
+    headings = [
+        "finding",
+        "measurement",
+        "old",
+        "new",
+        "change at equal CPU",
+        "95% interval",
+        "limit",
+    ]
+    lines = [*map(_line, changes)]
+    if any(change.reason for change in changes):
+        headings.append("why")
+        lines = [[*line, each.reason or ""] for line, each in zip(lines, changes, strict=True)]
+    return Table(headings, lines, (2, 3, 4, 5, 6))
 
 
 def _selection(changes: list[Change]) -> list[Change]:
     shown = []
     for finding in Finding:
-        most = _SHOWN_UNCHANGED if finding is Finding.SAME else _SHOWN_OF_A_KIND
+        most = _SHOWN_UNCHANGED if finding in (Finding.SAME, Finding.CONTROL) else _SHOWN_OF_A_KIND
         of_kind = [change for change in changes if change.finding is finding]
         shown += of_kind[-most:] if finding is Finding.BETTER else of_kind[:most]
     return shown
@@ -159,20 +242,19 @@ def _selection(changes: list[Change]) -> list[Change]:
 
 def _line(change: Change) -> list[str]:
     old, new = (units.figure(value or 0, str(change.unit)) for value in (change.old, change.new))
-    bounded = change.low is not None and change.high is not None
     return [
         change.finding,
-        subject(change),
+        change.subject,
         old,
         new,
         "" if change.change is None else percent(change.change),
-        f"{percent(change.low or 0)} to {percent(change.high or 0)}" if bounded else "unbounded",
+        change.interval,
         "" if change.limit is None else f"{change.limit:+.0%}",
     ]
 
 
 def _change_json(change: Change) -> dict[str, Any]:
-    return {key: value for key, value in vars(change).items() if key != "status"}
+    return {key: value for key, value in vars(change).items() if key not in _UNPUBLISHED}
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
@@ -186,45 +268,11 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "rule": asdict(comparison.rule),
         "ruled_out": [{"limit": a, "slowdown": b} for a, b in comparison.ruled_out().items()],
         "open_points": list(comparison.open_points),
+        "settle": remedies.command(comparison),
         "remarks": remarks(comparison),
         "changes": [{"host": host, **_change_json(change)} for change in comparison.changes],
         "differences": [
             {"host": host, **asdict(each), "decisive": each.decisive}
             for each in comparison.differences
         ],
-    }
-
-
-def fleet_document(
-    comparisons: Sequence[Comparison], left_out: dict[str, str], everything: bool = False
-) -> Document:
-    verdict = of_fleet(comparisons, left_out)
-    ordered = sorted(comparisons, key=lambda each: -list(Verdict).index(each.verdict))
-    lines = [
-        [c.new[-1].host, c.new[-1].gpu or "", c.verdict, gist(c), _evidence(c)] for c in ordered
-    ]
-    lines += [[host, "", "not compared", reason, ""] for host, reason in left_out.items()]
-    title = f"{verdict.upper()}: {units.count(len(comparisons), 'host')}, each against itself"
-    parts: Document = [
-        Heading(title, STYLES[verdict]),
-        *(f"{model}: {each}" for model, each in by_gpu_model(comparisons).items()),
-        Table(["host", "GPU", "verdict", "why", "runs"], lines),
-    ]
-    for comparison in ordered:
-        if everything or comparison.verdict is not Verdict.PASS:
-            parts += document(comparison, everything)
-    return parts
-
-
-def fleet_json(comparisons: Sequence[Comparison], left_out: dict[str, str]) -> dict[str, Any]:
-    hosts = [as_json(comparison) for comparison in comparisons]
-    changes = [change for host in hosts for change in host.pop("changes")]
-    changes.sort(key=lambda change: (change["finding"].rank, -(change["change"] or 0)))
-    return {
-        "verdict": of_fleet(comparisons, left_out),
-        "gpu_models": by_gpu_model(comparisons),
-        "changes": changes,
-        "differences": [each for host in hosts for each in host.pop("differences")],
-        "hosts": {host["new"][-1]["host"]: host for host in hosts},
-        "not_compared": left_out,
     }

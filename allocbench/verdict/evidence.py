@@ -6,10 +6,11 @@ from dataclasses import replace
 from allocbench.store.history import StoredRun
 from allocbench.store.opening import load
 from allocbench.store.run import Facts, Run
-from allocbench.verdict.changes import Rule
-from allocbench.verdict.clearing import stands
+from allocbench.verdict import set_aside
+from allocbench.verdict.clearing import stands, with_other_rows
 from allocbench.verdict.comparison import Comparison, Verdict, compare
 from allocbench.verdict.differences import alike
+from allocbench.verdict.rule import Rule
 
 RUNS_A_SIDE = 5
 """The most runs that stand for a driver: a working week of nights."""
@@ -25,18 +26,27 @@ def weigh(
     comparisons = _comparisons(before, after, rule, stored)
     made = next(comparisons)
     if made.verdict is not Verdict.FAIL:
-        made = _standing_failure(made, comparisons) or made
+        every = [made, *comparisons]
+        made = _standing_failure(every) or _with_the_rest(every, before, after)
     return replace(made, left_out=(_unused(before, made.old), _unused(after, made.new)))
 
 
-def _standing_failure(newest: Comparison, earlier: Iterator[Comparison]) -> Comparison | None:
-    seen = [newest]
-    for made in earlier:
-        if made.verdict is Verdict.FAIL and stands(made, seen):
+def _standing_failure(every: list[Comparison]) -> Comparison | None:
+    for made in every:
+        if made.verdict is Verdict.FAIL and stands(made, every):
             point = "No later run has cleared this: measure the failed rows again on both drivers."
             return replace(made, open_points=[*made.open_points, point])
-        seen.append(made)
     return None
+
+
+def _with_the_rest(
+    every: list[Comparison], before: list[StoredRun], after: list[StoredRun]
+) -> Comparison:
+    """Adds to the newest comparison what the others show, and what the runs that none used do."""
+    newest, *others = every
+    since = min(newest.new[0].started, after[-RUNS_A_SIDE:][0].facts.started)
+    doubts = set_aside.doubts(every, _latest(before), after, since)
+    return with_other_rows(newest, others).doubting(*doubts)
 
 
 def _comparisons(
@@ -120,5 +130,5 @@ def load_side(entries: list[StoredRun]) -> list[Run]:
     """Loads the runs that are like the latest. Several runs are read from their summaries."""
     if len(entries) == 1:
         return [load(entries[0])]
-    runs = [entry.load_summary() for entry in entries]
+    runs = [entry.load_processes() for entry in entries]
     return [run for run in runs if alike(run, runs[-1])]

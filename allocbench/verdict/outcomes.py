@@ -4,7 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from allocbench.store.run import Row, Run, Sample, Status, worst_failure
+from allocbench.verdict.controls import may_run
+from allocbench.verdict.differences import differences
 from allocbench.verdict.findings import Change, Finding
+
+_STATUSES = {"yes": Status.OK, "no": Status.SKIPPED}
+"""A probe's answers, as a row's tries."""
 
 
 class _Tries:
@@ -31,7 +36,8 @@ def _loss(old: _Tries, new: _Tries) -> Finding | None:
         return Finding.BROKEN if old.worked and not old.failures else Finding.WRONG
     if not old.worked:
         if not new.status.is_fault:
-            return None
+            starved = old.status is new.status is Status.OUT_OF_MEMORY and not new.worked
+            return Finding.STILL_BROKEN if starved else None
         return Finding.STILL_BROKEN if old.status.is_fault and not new.worked else Finding.UNSTEADY
     if not old.failures:
         return Finding.FLAKY if len(new.failures) == 1 and new.recovered else Finding.BROKEN
@@ -73,8 +79,16 @@ def _surely_failed(rows: Sequence[Row], tries: _Tries) -> bool:
 
 def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change]:
     """Finds wrong data in runs that are otherwise left out. Only the compared runs' rows count, so
-    that a trial of somebody's own faulty allocator isn't held against the driver."""
+    that a trial of somebody's own faulty allocator isn't held against the driver; and not those
+    that may have run another version of a library."""
     known = {(row.allocator, row.workload_hash) for run in compared for row in run.rows}
+
+    def counts(run: Run, row: Row) -> bool:
+        other = (each for each in differences(run, compared[-1]) if each.decisive)
+        return (row.allocator, row.workload_hash) in known and all(
+            each.is_library and not may_run(row.suite, row.allocator, each.what) for each in other
+        )
+
     found = {
         row.key: Change(
             *row.key[:2],
@@ -84,15 +98,16 @@ def wrong_data_in(others: Sequence[Run], compared: Sequence[Run]) -> list[Change
         )
         for run in others
         for row in run.rows
-        if row.status is Status.WRONG_DATA and (row.allocator, row.workload_hash) in known
+        if row.status is Status.WRONG_DATA and counts(run, row)
     }
     return list(found.values())
 
 
 def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
-    for name in dict.fromkeys(name for run in new for name in run.probes):
+    for name in dict.fromkeys(name for run in (*new, *old) for name in run.probes):
         before, after = (_answers(name, side) for side in (old, new))
-        unasked = [p for run in new if (p := run.probes.get(name, {})).get("result") == "n/a"]
+        stored = (run.probes.get(name, {"detail": "the run has no such probe"}) for run in new)
+        unasked = [each for each in stored if each.get("result") not in _STATUSES]
         if after.failures and (finding := _loss(before, after)):
             yield Change("probe", name, {}, finding, after.reason)
         elif before.worked and unasked:  # as when a driver has lost peer access
@@ -102,6 +117,5 @@ def of_probes(old: Sequence[Run], new: Sequence[Run]) -> Iterator[Change]:
 
 
 def _answers(name: str, runs: Sequence[Run]) -> _Tries:
-    statuses = {"yes": Status.OK, "no": Status.SKIPPED}
-    asked = [p for run in runs if (p := run.probes.get(name, {})).get("result") in statuses]
-    return _Tries([Sample(0, statuses[p["result"]], p.get("detail") or None) for p in asked])
+    asked = [p for run in runs if (p := run.probes.get(name, {})).get("result") in _STATUSES]
+    return _Tries([Sample(0, _STATUSES[p["result"]], p.get("detail") or None) for p in asked])

@@ -30,9 +30,12 @@ def test_a_ratios_interval_is_welchs():
 @pytest.mark.parametrize(("count", "trim"), [(8, 1 / 8), (12, 1 / 12), (20, 2 / 20)])
 def test_the_side_by_side_test_is_yuens(count, trim):
     old, new = np.random.default_rng(count).normal([[0], [0.1]], [[0.05], [0.1]], (2, count))
-    shift = shifts.side_by_side(
-        *(level([Value(math.exp(x), 2e-5, 0) for x in s]) for s in (old, new))
-    )
+    scores = np.array([[[old], [new]]])
+    levels = shifts.levels(scores, np.zeros_like(scores))
+    (error,), (freedom,) = shifts.side_by_side(levels)
+    shift = shifts.Shift(np.diff(levels.score[0, :, 0]).item(), error, freedom)
+    stored = level([Value(math.exp(x), 2e-5, 0) for x in old])
+    assert stored.error**2 == pytest.approx(levels.variance[0, 0, 0])
     expected = stats.ttest_ind(
         new - math.log(1.05), old, equal_var=False, trim=trim + 1e-9, alternative="greater"
     )

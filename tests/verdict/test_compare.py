@@ -53,7 +53,7 @@ def test_a_fleet_gets_a_verdict_for_each_gpu_model(here):
     upgrade(here.results, "a1", gpu="Made-up A")
     upgrade(here.results, "a2", gpu="Made-up A")
     upgrade(here.results, "b1", SLOW, gpu="Made-up B")
-    store(here.results, make_run(host="late", driver="570.86"))
+    store(here.results, make_run(host="late", driver="570.86", gpu="Made-up A"))
     result = here.json("compare", "570", "580", expect=1)
     assert result["gpu_models"] == {"Made-up A": "pass", "Made-up B": "fail"}
     assert result["not_compared"] == {"late": "it has no run on 580"}

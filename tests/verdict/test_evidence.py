@@ -18,7 +18,7 @@ from allocbench.store.run import Status
 from allocbench.text.document import markdown
 from allocbench.verdict import documents
 from allocbench.verdict.changes import Design, Rule
-from allocbench.verdict.comparing import compare_fleet, compare_named
+from allocbench.verdict.comparing import Judgement, compare_fleet, compare_named
 from allocbench.verdict.comparison import Verdict, of_fleet
 
 SLOW = {("pool", "warm_load"): 10}
@@ -43,7 +43,7 @@ def day(days_ago):
     return f"{datetime.now(UTC) - timedelta(days=days_ago):%Y-%m-%d}"
 
 
-@pytest.mark.parametrize(("rounds", "verdict"), [(8, Verdict.FAIL), (3, Verdict.PASS)])
+@pytest.mark.parametrize(("rounds", "verdict"), [(8, Verdict.FAIL), (3, Verdict.INCONCLUSIVE)])
 def test_the_latest_pair_with_enough_rounds_is_used_whatever_its_profile(tmp_path, rounds, verdict):
     pair(tmp_path, 100)
     pair(tmp_path, 1, SLOW, profile="quick", rounds=rounds)
@@ -63,7 +63,7 @@ def test_later_nights_go_before_a_pair(tmp_path, days):
     assert f"{day(5)})\n" in text
     assert f"Left out: 1 other run on 580.1 ({day(100)})." in text
     assert documents.as_json(comparison)["left_out"] == {"old": 0, "new": 1}
-    assert "1 left out" in markdown(documents.fleet_document([comparison], {}))
+    assert "1 left out" in markdown(Judgement([comparison], {}, is_fleet=True).document())
 
 
 def test_later_nights_on_the_old_driver_do_not(tmp_path):
@@ -124,14 +124,14 @@ def test_a_damaged_file_costs_only_its_own_host(cli):
     assert all(f"{path.name} is damaged" in done.stderr for path in damaged)
     made, left_out = compare_fleet(History(cli.results), "570", "580", "*", Rule())
     verdicts = [(each.new[0].host, each.verdict) for each in made]
-    assert verdicts == [("slow", "fail"), ("twice", "pass"), ("well", "pass")]
+    assert verdicts == [("slow", "fail"), ("twice", "inconclusive"), ("well", "pass")]
     assert damaged[0].name in left_out["alpha"]
     assert cli.json("show")["run"]["driver"] == "570.1"
     with pytest.raises(Refusal, match="is damaged"):
         compare_named(History(cli.results), "slow", damaged[0].stem[-8:], Rule())
 
 
-NARROW = {"allocators": ["cuda-malloc"]}
+NARROW = {"allocators": ["cuda-malloc"], "request": {"allocators": ["cuda-malloc"]}}
 CRASHES = {"pool": (Status.CRASHED, [0, 1])}
 
 

@@ -72,12 +72,14 @@ def test_too_little_evidence_is_inconclusive(both):
     assert "more --rounds" in comparison.open_points[0]
 
 
-def test_a_slower_cpu_is_not_a_slower_driver():
-    comparison = interleaved({"cpu": 1.5}, noise=0.001)
+def test_a_slower_cpu_is_excused_as_far_as_the_old_side_has_shown_it():
+    old = [make_run(noise=0.001, cpu=cpu) for cpu in (1, 1, 1, 1.5)]
+    comparison = compare(old, [make_run(noise=0.001, cpu=1.5)], Rule())
     assert comparison.verdict is Verdict.PASS
     warm = next(change for change in comparison.changes if change.metric == "warm_load")
-    assert warm.new / warm.old == pytest.approx(1.5, rel=0.01)
-    assert warm.high == pytest.approx(1.5**0.15 - 1, abs=0.005)
+    assert warm.new / warm.old == pytest.approx(1.5**0.75, rel=0.01)
+    assert warm.change == pytest.approx(0, abs=0.005)
+    assert interleaved({"cpu": 1.5}, noise=0.001).verdict is Verdict.INCONCLUSIVE
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1.04, Verdict.PASS), (1.06, Verdict.FAIL)])
@@ -121,7 +123,7 @@ def test_a_probe_that_gets_worse_fails(result, verdict):
     ("new", "word"),
     [
         ({"gpu": "Another GPU"}, "(GPU)"),
-        ({"environment": {"libraries": {"rmm-cu13": "27.2"}}}, "(rmm-cu13)"),
+        ({"driver": "590.1", "environment": {"libraries": {"rmm-cu13": "27.2"}}}, "(rmm-cu13)"),
         ({"disturbed": "pid 7"}, "pid 7"),
     ],
 )
@@ -144,20 +146,19 @@ def test_a_new_linux_is_listed_and_an_unfinished_run_cannot_pass():
     assert interleaved({"complete": False}).verdict is Verdict.INCONCLUSIVE
 
 
-def test_times_with_another_exponent_are_not_compared():
-    old, new = make_run(group="g"), make_run(group="g")
+def test_times_with_another_exponent_are_still_compared():
+    old, new = make_run(group="g"), make_run(group="g", factors={("pool", "startup"): 2})
     for sample in old.rows[1].samples:
         sample.metrics["startup"] = sample.metrics["startup"]._replace(cpu_exponent=0)
     comparison = compare([old], [new], Rule())
-    assert (comparison.verdict, len(comparison.changes)) == (Verdict.PASS, 7)
+    assert found(comparison) == [(Finding.WORSE, "pool", "startup")]
 
 
 def test_only_equal_workloads_are_compared():
     old, new = make_run(group="g"), make_run(group="g", factors={SLOW: 9})
     new.rows[1].workload_hash = "other"
-    assert compare([old], [new], Rule()).verdict is Verdict.PASS
-    new.rows[0].workload_hash = "other"
-    assert compare([old], [new], Rule()).verdict is Verdict.INCONCLUSIVE
+    assert found(compare([old], [new], Rule())) == [(Finding.MISSING, "pool", None)]
+    assert compare([old], [new], Rule(without=("pool",))).verdict is Verdict.PASS
 
 
 @pytest.mark.parametrize(

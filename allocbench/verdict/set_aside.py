@@ -1,0 +1,85 @@
+"""Looks into the new driver's runs that a verdict doesn't rest on. They are too poor to fail it,
+but what they show keeps it from passing."""
+
+from collections.abc import Iterator, Sequence
+
+from allocbench.store.history import StoredRun
+from allocbench.store.run import Facts, Run
+from allocbench.verdict.comparison import Comparison, compare, damaged
+from allocbench.verdict.differences import alike, differences
+from allocbench.verdict.findings import Change, Finding
+from allocbench.verdict.rule import Design
+
+_MOST_RUNS = 10  # there may be a year of disturbed nights
+
+
+def doubts(
+    made: Sequence[Comparison], old: Sequence[StoredRun], after: Sequence[StoredRun], since: str
+) -> Iterator[str]:
+    """`made` has the newest comparison first. Any damage counts, and other flaws from `since`."""
+    newest = made[0]
+    counted = [each for each in made if each is newest or not (each.void or each.doubts)]
+    used = {facts.id for each in counted for facts in each.new}
+    unused = [entry for entry in after if entry.facts.id not in used]
+    yield from (damaged(entry.facts, entry.damage[0]) for entry in unused if entry.damage)
+    if not (recent := [entry for entry in unused if entry.facts.started >= since][-_MOST_RUNS:]):
+        return
+    olds = [entry.load_processes() for entry in old]
+    latest = next(e for e in after if e.facts.id == newest.new[-1].id).load_summary()
+    for run in (entry.load_processes() for entry in reversed(recent)):
+        if why := _why_set_aside(run, latest):
+            like = [each for each in olds if alike(each, run)] or olds
+            trouble = _trouble(compare(like, [run], newest.rule), newest.new[-1])
+            if shown := [change for change in trouble if not _settled(change, run.facts, counted)]:
+                yield (
+                    f"Run {run.facts.id[:8]} is left out, as it {why}, but shows "
+                    f"{shown[0].subject} ({shown[0].extent}): measure that again."
+                )
+
+
+def _why_set_aside(run: Run, latest: Run) -> str | None:
+    other = ", ".join(each.what for each in differences(run, latest) if each.decisive)
+    reasons = {
+        "was disturbed": run.facts.disturbed,
+        "was cut short": not run.facts.complete,
+        f"has another {other}": other,
+        "is a quick run": run.facts.is_quick,
+    }
+    return next((text for text, applies in reasons.items() if applies), None)
+
+
+def _trouble(comparison: Comparison, latest_used: Facts) -> Iterator[Change]:
+    """Finds what failed or is past its limit. A later sound run explains slowness beside another
+    process, or in a quick run, and other hardware explains any."""
+    (facts,) = comparison.new
+    excused = any(each.is_hardware for each in comparison.differences) or (
+        (facts.disturbed or facts.is_quick) and facts.started < latest_used.started
+    )
+    new_rows = {row.label for row in comparison.new_rows}
+    for change in comparison.changes:
+        if change.metric is None:
+            failed = change.finding.is_loss and change.finding is not Finding.MISSING
+            if failed and change.row_name not in new_rows:
+                yield change
+        elif change.finding.blocks_a_pass and not excused:
+            noise = change.is_noisy and not _looks_past(change, facts, comparison.rule.margin)
+            if not noise:
+                yield change
+
+
+def _looks_past(change: Change, facts: Facts, margin: float) -> bool:
+    """Few rounds leave most bounds over their limit, so it takes half of that to count. The rounds
+    of a quick run are so few that it must be surely slower too."""
+    if facts.is_quick and (change.low or 0) <= margin:
+        return False
+    return (1 + (change.change or 0)) ** 2 > 1 + (change.limit or 0)
+
+
+def _settled(change: Change, facts: Facts, made: Sequence[Comparison]) -> bool:
+    """Says whether a later interleaved run has measured that row, and so speaks for it."""
+    return any(
+        each.design is Design.INTERLEAVED
+        and each.new[-1].started > facts.started
+        and any(other.row == change.row for other in each.changes)
+        for each in made
+    )
