@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from allocbench.traces import limits
 from allocbench.traces.driver_calls import DRIVER_CALL, Kind
-from allocbench.traces.pairing import CALL
+from allocbench.traces.pairing import CALL, FAILED
 
-_HEADER, _HEADER_BYTES = struct.Struct(f"<{6 + len(Kind)}Q"), 1 << 16
+_HEADER, _HEADER_BYTES = struct.Struct(f"<{9 + len(Kind)}Q"), 1 << 16
 _RECORD = np.dtype(
     [
         *(("kind", "u1"), ("action", "u1"), ("device", "<u2")),
@@ -42,7 +42,7 @@ class _Action(IntEnum):
 
 class DriverCalls(NamedTuple):
     device: NDArray[np.void]
-    """A `CALL` for each block of device memory that was taken or given back."""
+    """A `CALL` for each block of device memory that was asked for or given back."""
     pinned: NDArray[np.void]
     timed: NDArray[np.void]
     """A `DRIVER_CALL` for each call, with times on the monotonic clock."""
@@ -61,14 +61,18 @@ class DriverLog:
     refused: int = 0
     """How many times the library told the user of something that it could not do."""
     captures: int = 0
+    allocating_ns: int = 0
+    freeing_ns: int = 0
+    most_used_bytes: int = 0
+    """Of the fullest device, by anyone, if the process was asked to look."""
     allocations: Counter[Kind] = field(default_factory=Counter)
 
     @classmethod
     def open(cls, path: Path) -> Self:
         with path.open("rb") as file:
             numbers = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
-        calls, ended, *rest = numbers[:6]
-        counts = +Counter(dict(zip(Kind, numbers[6:], strict=True)))
+        calls, ended, *rest = numbers[:9]
+        counts = +Counter(dict(zip(Kind, numbers[9:], strict=True)))
         return cls(path, calls, bool(ended), *rest, counts)  # type: ignore[call-arg]
 
     @classmethod
@@ -96,6 +100,7 @@ class DriverLog:
         streams = np.where(streams == _PER_THREAD_STREAM, ~records["thread"].astype("u8"), streams)
         blocks = np.empty(len(call), CALL)
         blocks["frees"], blocks["address"] = call != origin, origin
+        blocks["address"][failed := records["result"][origin] != 0] = FAILED
         blocks["size"], blocks["device"] = records["size"][origin], records["device"][origin]
         blocks["stream"], blocks["thread"] = streams[call], _folded(records["thread"])[call]
 
@@ -106,7 +111,9 @@ class DriverLog:
         for name in ("kind", "device"):  # a free has those of its block
             timed[name] = records[name]
             timed[name][call] = records[name][origin]
-        np.add.at(timed["size"], call, blocks["size"] * (blocks["frees"] == frees[call]))
+        np.add.at(
+            timed["size"], call, blocks["size"] * ((blocks["frees"] == frees[call]) & ~failed)
+        )
         is_pinned = records["kind"][origin] == Kind.PINNED
         is_call = records["action"] != _Action.RESET
         return DriverCalls(blocks[~is_pinned], blocks[is_pinned], timed[is_call], dropped)
@@ -134,7 +141,8 @@ def _lifetimes(records: NDArray[np.void], dropped: Counter[str]) -> Iterator[tup
     rows = (row for at in starts for row in columns[at : at + _ROWS_AT_ONCE].tolist())
     for index, (kind, action, address, size, handle, result) in enumerate(rows):
         if result:
-            dropped["failed allocations dropped"] += result == _OUT_OF_MEMORY
+            if result == _OUT_OF_MEMORY and takes[index] and 0 < size < limits.REQUEST_BYTES:
+                yield index, index
         elif kind == Kind.ARRAY:
             dropped["CUDA arrays, whose sizes only the driver knows, left out"] += 1
         elif action == _Action.ALLOCATE and size:

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -26,15 +27,12 @@ def _files(stem: Path, pattern: str) -> list[Path]:
 
 def problems(stem: Path) -> list[str]:
     texts = (path.read_text("utf-8", "replace") for path in _files(stem, "problems"))
-    lines = [line for text in texts for line in text.splitlines()]
-    for library in (path.suffixes[0][1:] for path in _files(stem, "*.open")):
-        kept = (
-            "has each call until then"
-            if library == "cupy"
-            else "lacks what came after its last save"
-        )
-        lines.append(f"{library} left no end mark, as after a kill; its log {kept}")
-    return lines
+    return [line for text in texts for line in text.splitlines()]
+
+
+def is_unfinished(stem: Path, library: str) -> bool:
+    """Says whether the hook's last save was never made."""
+    return bool(_files(stem, f"{library}.open"))
 
 
 def last_saved(stem: Path) -> float:
@@ -57,7 +55,14 @@ def _cupy(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | 
     if not (paths := _files(stem, "cupy")):
         return None
     whole = min(paths[0].stat().st_size // PACED_CALL.itemsize, most_calls + 1)
-    return from_calls("cupy", _fitted(np.fromfile(paths[0], PACED_CALL, whole), most_calls, remark))
+    calls = _fitted(np.fromfile(paths[0], PACED_CALL, whole), most_calls, remark)
+    trace = from_calls("cupy", calls)
+    lines = (line for path in _files(stem, "reserved") for line in path.read_text().splitlines())
+    sizes = [line.split() for line in lines]
+    held = [int(each[-1]) for each in sizes if trace.peaks and each[0] == str(trace.busiest_device)]
+    if max(held, default=-1) < trace.peak_bytes:  # then another allocator served some blocks
+        return trace
+    return replace(trace, allocator="cupy-pool", reserved_bytes=max(held))
 
 
 def _rmm(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | None:

@@ -5,6 +5,7 @@ front of the driver, and `hook_logs` those from the hooks in Python.
 """
 
 import json
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ from allocbench.text.plain import printable
 from allocbench.text.units import count
 from allocbench.traces import hook_logs, limits
 from allocbench.traces.building import counted
+from allocbench.traces.driver_calls import Kind
 from allocbench.traces.driver_log import DriverCalls, DriverLog
 from allocbench.traces.pairing import from_calls
 from allocbench.traces.reshaping import side_by_side
@@ -28,7 +30,7 @@ from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "driver"
 _MOST_NAMED, _MOST_WARNINGS = 8, 200
-_LATE_SECONDS = 1  # a hook saves more often than this, but for a long history of PyTorch's
+_LATE_SECONDS = 1
 _USUAL_EXTRA_BYTES = 256 * MiB  # what the libraries of linear algebra take for themselves
 _NOTHING = (
     "the program made no GPU allocation that we could see; one that loads the driver with "
@@ -99,16 +101,25 @@ class _Gathering:
         self._pid, stem = name.partition("-")[0], self._folder / name
         for problem in hook_logs.problems(stem):
             self._remark(problem)
-        finer: list[Trace] = []
+        finer, saved = list[Trace](), hook_logs.last_saved(stem)
         for library, read in hook_logs.READERS.items():
+            trace, is_unfinished = None, hook_logs.is_unfinished(stem, library)
+            lacks = "what came after its last save" if library != "cupy" else ""
             with self._reading(library):
                 trace = read(stem, self._session.began, self._room, self._remark)
-                if trace and trace.allocations:
-                    self._keep(self._parts, library, trace)
-                    finer.append(trace)
+            if library == "torch" and (not trace or is_unfinished):
+                with self._reading("PyTorch's blocks"):
+                    if coarse := self._tensors(stem, saved if trace else None):
+                        trace, lacks, saved = coarse, "", math.inf
+            if is_unfinished:
+                kept = f"lacks {lacks}" if lacks else "has each call until then"
+                self._remark(f"{library} left no end mark, as after a kill; its log {kept}")
+            if trace and trace.allocations:
+                self._keep(self._parts, library, trace)
+                finer.append(trace)
         if (path := self._folder / f"{name}.driver").exists():
             with self._reading("the driver"):
-                self._add_driver_calls(DriverLog.open(path), finer, hook_logs.last_saved(stem))
+                self._add_driver_calls(DriverLog.open(path), finer, saved)
 
     def joined(self) -> Trace:
         warnings = [*self._session.warnings, *self._said(), *counted(self._dropped)]
@@ -126,6 +137,26 @@ class _Gathering:
         warnings += _moves(parts, numbers)
         texts = (printable(each)[:500] for each in (*whole.warnings, *warnings))
         return self._with_times(replace(whole, warnings=tuple(texts)[:_MOST_WARNINGS]))
+
+    def _tensors(self, stem: Path, saved: float | None) -> Trace | None:
+        """Reads the coarser log of PyTorch's blocks, unless its history goes nearly as far."""
+        if not (path := stem.with_suffix(".tensors")).exists():
+            return None
+        calls = (log := DriverLog.open(path)).read(self._room)
+        if saved and not (calls.timed["start_ns"] > self._soon_after(saved)).any():
+            return None
+        cut = f", and only its first {len(calls.timed):,} calls" * bool(
+            log.error or log.calls > self._room
+        )
+        self._remark(
+            "PyTorch's own history was missing or old, so the trace has its blocks with rounded "
+            f"sizes and no streams{cut}"
+        )
+        return from_calls("torch", calls.device)
+
+    def _soon_after(self, saved: float) -> float:
+        """Turns the time of a hook's last save into the log's nanoseconds, with some allowance."""
+        return self._session.began_ns + (saved + _LATE_SECONDS - self._session.began) * 1e9
 
     def _add_driver_calls(self, log: DriverLog, finer: list[Trace], saved: float) -> None:
         room = min(self._room // 2, limits.CALLS - sum(map(len, self._timed)))
@@ -149,6 +180,8 @@ class _Gathering:
             )
         if finer:
             return self._look_for_missed(trace, calls, finer, saved)
+        is_plain = log.allocations.keys() <= {Kind.PLAIN, Kind.PITCHED, Kind.PINNED, Kind.ARRAY}
+        trace = replace(trace, allocator="cuda-malloc") if is_plain and not log.served else trace
         self._keep(self._parts, "the driver", trace)
         self._dropped += calls.dropped
         if not log.ended:
@@ -172,9 +205,8 @@ class _Gathering:
                 f"the driver gave up to {format_size(trace.peak_bytes)}, more than the recorded "
                 "blocks explain; the rest was a pool's reserve, or went to unrecorded code"
             )
-        since_ns = self._session.began_ns + (saved + _LATE_SECONDS - self._session.began) * 1e9
         timed = calls.timed
-        late = timed["size"][(timed["start_ns"] > since_ns) & (timed["frees"] == 0)]
+        late = timed["size"][(timed["start_ns"] > self._soon_after(saved)) & (timed["frees"] == 0)]
         if late.any() and self._session.began_ns:
             self._remark(
                 f"the driver gave {format_size(int(late.sum()))} after the last recorded call, "

@@ -17,7 +17,7 @@ from trace_samples import changes
 
 from allocbench.launch.hooks import cupy_hook
 from allocbench.traces import read
-from allocbench.traces.pairing import PACED_CALL
+from allocbench.traces.pairing import EMPTIED, FAILED, PACED_CALL
 
 FAKES = Path(__file__).parents[1] / "fakes"
 TAKES = {"torch": "torch.Tensor", "cupy": "cupy.cuda.alloc", "rmm": "rmm.DeviceBuffer"}
@@ -82,6 +82,7 @@ def calls(cli):
 def test_the_recorder_writes_calls_as_the_reader_has_them():
     call = (True, 1 << 63, 2, 3, 4, 5, True)
     assert cupy_hook.CALL.pack(*call) == np.array([call], PACED_CALL).tobytes()
+    assert (cupy_hook.FAILED, cupy_hook.EMPTIED) == (FAILED, EMPTIED)
 
 
 def test_output_arguments_and_exit_code_are_kept(cli, command):

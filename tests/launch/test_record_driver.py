@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from native_builds import NATIVE, built
 from trace_samples import changes
 
 from allocators.sizes import MiB
@@ -118,3 +119,27 @@ def test_a_failed_write_keeps_the_last_trace_and_the_logs(cli, record, program, 
     cut = recordings.gather(folder, recordings.Session.kept_in(folder), lambda libraries: None)
     assert 0 < len(cut.events) <= 1000
     assert "of the driver's 20,000 calls fit" in cut.warnings[0]
+
+
+def test_a_failed_request_is_kept(record, program):
+    trace = record(program, "one", "too_much")
+    assert (changes(trace), trace.failures["size"].tolist()) == ([12345], [1 << 40])
+    assert (trace.driver_calls["size"].tolist(), trace.allocator) == ([12345, 0], "cuda-malloc")
+
+
+def test_libtorchs_blocks_are_recorded_without_a_hook_and_its_profiler_still_hears(cli):
+    source = NATIVE / "c10.cpp"
+    profiler = built(
+        "libc10.so", [source], "-shared", "-fPIC", "-DPROFILER", "-Wl,-soname,libc10.so"
+    )
+    allocator = built(
+        "libc10_cuda.so", [source], "-shared", "-fPIC", profiler, f"-Wl,-rpath,{profiler.parent}"
+    )
+    calls = "f(1, 512, 1), f(2, 64, 0), f(1, -512, 1)"
+    code = f"import ctypes; f = ctypes.CDLL('{allocator}').report; {calls}"
+    done = cli(*RECORD, "--", sys.executable, "-I", "-c", code)
+    assert (done.stdout, changes(read(cli.folder / "out.trace"))) == (
+        "512\n64\n-512\n",
+        [512, -512],
+    )
+    assert "rounded sizes and no streams" in done.stderr

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
+from textwrap import dedent
 
 import pytest
 from trace_samples import changes
@@ -46,3 +47,50 @@ def test_a_service_that_is_stopped_leaves_its_calls(cli, library):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     assert changes(read(cli.folder / "out.trace")) == [2 * MiB, 4 * MiB, -2 * MiB, 6 * MiB]
+
+
+def recorded(cli, library, program, expect=0):
+    if not find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    cli("record", "-o", "out.trace", "--", sys.executable, "-c", dedent(program), expect=expect)
+    return read(cli.folder / "out.trace")
+
+
+def test_a_busy_pytorch_program_that_is_killed_loses_at_most_its_last_second(cli):
+    program = """
+        import os, time, torch
+        x, times = torch.ones(8, device="cuda"), [time.time()]
+        while times[-1] < times[0] + 4:
+            x + 1, times.append(time.time())
+        open("sure", "w").write(str(sum(each < times[-1] - 1.5 for each in times)))
+        os.kill(os.getpid(), 9)
+    """
+    assert recorded(cli, "torch", program, 137).allocations >= int(
+        (cli.folder / "sure").read_text()
+    )
+
+
+def test_cupys_failures_and_emptied_pool_are_kept(cli):
+    program = """
+        import contextlib, cupy
+        cupy.cuda.alloc(8 << 20)
+        cupy.get_default_memory_pool().free_all_blocks()
+        kept = cupy.cuda.alloc(2 << 20)
+        with contextlib.suppress(MemoryError):
+            cupy.cuda.alloc(1 << 44)
+    """
+    trace = recorded(cli, "cupy", program)
+    assert (trace.allocator, trace.reserved_bytes) == ("cupy-pool", 8 * MiB)
+    assert (len(trace.trims), trace.failures["size"].tolist()) == (1, [1 << 44])
+
+
+def test_ranks_can_be_forked_after_importing_rmm(cli):
+    program = """
+        import os, rmm
+        for size in (2 << 20, 1 << 20):
+            if not os.fork():
+                kept = rmm.DeviceBuffer(size=size)
+                os._exit(0)
+        assert (os.wait()[1], os.wait()[1]) == (0, 0)
+    """
+    assert recorded(cli, "rmm", program).peaks == {0: 2 * MiB, 1: MiB}

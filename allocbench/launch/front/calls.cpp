@@ -10,11 +10,13 @@ template <class Body>
 int logged(Call call, Body body) {
   Log* log = Inside::is ? nullptr : Log::get();
   if (!log) return body(call);
-  bool timed = environment().records;
-  if (timed) call.device = current_device(), call.start_ns = now_ns();
+  if (environment().records || environment().meters) call.device = current_device();
+  call.start_ns = now_ns();
   call.result = body(call);
-  if (timed) call.end_ns = now_ns();
+  call.end_ns = now_ns();
   log->add(call);
+  bool took = !call.result && (call.action == ALLOCATE || call.action == CREATE);
+  if (environment().meters && took && call.kind != PINNED) log->meter(call.device, call.nbytes);
   return call.result;
 }
 

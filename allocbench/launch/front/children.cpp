@@ -45,7 +45,8 @@ struct Children {
 
   Children() {
     if (!Log::get()) return;
-    for (std::string name : {"FOLDER", "ALLOCATOR", "RECORD", "SETUP", "SITE", "PRELOAD", "DRIVER"})
+    for (std::string name :
+         {"FOLDER", "ALLOCATOR", "RECORD", "METER", "SETUP", "SITE", "PRELOAD", "DRIVER"})
       need("ALLOCBENCH_" + name, "ALLOCBENCH_" + name, false);
     need("LD_PRELOAD", "ALLOCBENCH_PRELOAD", true);
     need("LD_LIBRARY_PATH", "ALLOCBENCH_DRIVER", true);

@@ -23,6 +23,7 @@ struct Environment {
   std::string allocator = variable("ALLOCBENCH_ALLOCATOR");  // the spec to serve calls with
   std::string folder = variable("ALLOCBENCH_FOLDER");  // for logs, under an allocbench command
   bool records = !folder.empty() && !variable("ALLOCBENCH_RECORD").empty();
+  bool meters = !variable("ALLOCBENCH_METER").empty();
   std::string image = std::to_string(now_ns());  // tells apart the programs that one pid runs
 };
 

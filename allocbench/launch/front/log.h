@@ -32,14 +32,21 @@ struct Call {
 };
 
 struct Header {
-  u64 calls, ended, error, served, refused, captures, allocations[KINDS];
+  u64 calls, ended, error, served, refused, captures, allocating_ns, freeing_ns, most_used_bytes;
+  u64 allocations[KINDS];
 };
 
 class Log {
  public:
   // Null unless an allocbench command started the program.
   static Log* get() {
-    static Log* log = environment().folder.empty() ? nullptr : new Log;
+    static Log* log = environment().folder.empty() ? nullptr : made<get>(".driver", ~0ull);
+    return log;
+  }
+
+  // Null unless the program is being recorded. Its limit keeps it under half a gigabyte.
+  static Log* of_tensors() {
+    static Log* log = environment().records ? made<of_tensors>(".tensors", 1 << 23) : nullptr;
     return log;
   }
 
@@ -53,10 +60,13 @@ class Log {
       window_[header_->calls % WINDOW_CALLS] = call;
       __atomic_store_n(&header_->calls, header_->calls + 1, __ATOMIC_RELEASE);
     }
+    bool frees = call.action == FREE || call.action == UNMAP || call.action == RELEASE;
+    if (call.kind != PINNED)
+      (frees ? header_->freeing_ns : header_->allocating_ns) += call.end_ns - call.start_ns;
     if (call.result || (call.action != ALLOCATE && call.action != CREATE)) return;
     u64 count = ++header_->allocations[call.kind];
     lock.unlock();  // the loader has a lock of its own, under which constructors allocate
-    if ((count & (count - 1)) == 0) list_libraries();
+    if ((count & (count - 1)) == 0 && this == get()) list_libraries();
   }
 
   static void count(u64 Header::* counter) {
@@ -64,6 +74,18 @@ class Log {
       std::lock_guard<std::mutex> lock(log->mutex_);
       if (log->open()) ++(log->header_->*counter);
     }
+  }
+
+  // Reads the device's used memory whenever it may have grown more than 1% past its known peak.
+  void meter(int device, u64 nbytes) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    u64& at_most = used_at_most_[device % std::size(used_at_most_)];
+    if (!header_ || (at_most += nbytes) <= header_->most_used_bytes / 100 * 101) return;
+    lock.unlock();
+    u64 available, total;
+    if (DRIVER(cuMemGetInfo_v2)(&available, &total)) return;
+    lock.lock();
+    header_->most_used_bytes = std::max(header_->most_used_bytes, at_most = total - available);
   }
 
   // Takes no lock, so that a signal handler or the child of a vfork may call it.
@@ -78,9 +100,13 @@ class Log {
   static constexpr u64 WINDOW_CALLS = 1 << 13, WINDOW_BYTES = WINDOW_CALLS * sizeof(Call);
   static_assert(sizeof(Call) == 56 && WINDOW_BYTES % HEADER_BYTES == 0);
 
-  Log() {
-    pthread_atfork([] { get()->mutex_.lock(); }, [] { get()->mutex_.unlock(); },
-                   [] { get()->start_afresh(), get()->mutex_.unlock(); });
+  Log(const char* suffix, u64 most_calls) : suffix_(suffix), most_calls_(most_calls) {}
+
+  template <Log* (*log)()>
+  static Log* made(const char* suffix, u64 most_calls) {
+    pthread_atfork([] { log()->mutex_.lock(); }, [] { log()->mutex_.unlock(); },
+                   [] { log()->start_afresh(), log()->mutex_.unlock(); });
+    return new Log(suffix, most_calls);
   }
 
   void start_afresh() { header_ = nullptr, window_ = nullptr, failed_ = false; }
@@ -99,6 +125,7 @@ class Log {
   }
 
   bool has_room() {
+    if (header_->calls == most_calls_) fail(EFBIG);
     if (!failed_ && header_->calls % WINDOW_CALLS == 0) {
       if (window_) munmap(window_, WINDOW_BYTES);
       window_ = static_cast<Call*>(map(HEADER_BYTES + header_->calls * sizeof(Call), WINDOW_BYTES));
@@ -108,7 +135,7 @@ class Log {
 
   // The disk's blocks are taken first, as a store into a hole of a full disk raises SIGBUS.
   void* map(u64 offset, u64 nbytes) {
-    int saved = errno, file = ::open(path(".driver").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int saved = errno, file = ::open(path(suffix_).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     int error = file < 0 ? errno : !may_write(offset + nbytes) ? EFBIG : EINTR;
     while (error == EINTR) error = posix_fallocate(file, offset, nbytes);
     void* at =
@@ -150,10 +177,13 @@ class Log {
     errno = saved;
   }
 
+  const char* const suffix_;
+  const u64 most_calls_;
   std::mutex mutex_;
   Header* header_ = nullptr;
   Call* window_ = nullptr;
   bool failed_ = false;
   int pid_ = 0;
+  u64 used_at_most_[16] = {};
 };
 }  // namespace front

@@ -55,7 +55,7 @@ class Server {
     if (captures.any || has_unknown_calls || !start || !nbytes || nbytes >> 46) return {};
     std::shared_ptr<Pool> pool = current_pool();
     if (!pool) return {};
-    collect(*pool);
+    collect(*pool, nbytes);
     u64 found;
     int code = pool->backend->allocate(nbytes, &found);
     if (code == OUT_OF_MEMORY && empty_caches_of(pool->device))
@@ -78,7 +78,7 @@ class Server {
     InContext entered(pool.context);
     if (captures.any) return queue(*block, nullptr), defers_ ? SUCCESS : wait_as_the_driver_does();
     if (void* event = defers_ ? event_after_all_work(pool) : nullptr)
-      return queue(*block, event), SUCCESS;
+      return collect(pool, 0), queue(*block, event), SUCCESS;
     return queue(*block, nullptr), drain(pool);
   }
 
@@ -123,7 +123,7 @@ class Server {
     for (auto& pool : pools_of(current_device())) {
       if (!captures.any) {
         InContext entered(pool->context);
-        collect(*pool);
+        collect(*pool, ~0ull);
       }
       nbytes += pool->backend->spare_bytes();
       Lock lock(mutex_);
@@ -352,14 +352,17 @@ class Server {
     return pool.backend->free(freed.start, freed.nbytes);
   }
 
-  // Gives the backend the freed blocks whose work is done, and never waits.
-  void collect(Pool& pool) {
-    for (Pool::Freed freed;; give_back(pool, freed)) {
+  // Gives the backend the freed blocks whose work is done, and never waits. It stops after a few
+  // if they cover `nbytes`, so that no single call pays for a whole model that was unloaded.
+  void collect(Pool& pool, u64 nbytes) {
+    constexpr u64 FEW = 4;
+    u64 blocks = 0, collected = 0;
+    for (Pool::Freed freed; blocks++ < FEW || collected < nbytes; give_back(pool, freed)) {
       Lock lock(mutex_);
       auto next =
           std::find_if(pool.freed.begin(), pool.freed.end(), [](auto& each) { return each.event; });
       if (next == pool.freed.end() || DRIVER(cuEventQuery)(next->event)) return;
-      freed = *next, pool.freed.erase(next);
+      freed = *next, collected += freed.nbytes, pool.freed.erase(next);
     }
   }
 

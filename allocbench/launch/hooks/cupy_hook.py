@@ -14,6 +14,8 @@ from . import exits, logs
 
 CALL = struct.Struct("<?QqHQQ?")
 """As `allocbench.traces.pairing.PACED_CALL`."""
+FAILED, EMPTIED = (1 << 64) - 2, (1 << 64) - 3
+"""As the addresses of the same names there."""
 _PER_THREAD_STREAM = 2
 _failed: set[int] = set()
 
@@ -45,6 +47,7 @@ class _Block:
 
 def record(cupy: Any) -> None:
     cuda, thread = cupy.cuda, threading.local()
+    held: dict[tuple[int, int], int] = {}
 
     def forward(memory: Any, name: str) -> Any:
         """Gives what the block's own kind of memory has, such as managed memory's `prefetch`."""
@@ -58,12 +61,33 @@ def record(cupy: Any) -> None:
             return not stream.is_capturing() and stream.done  # asking would end a capture
         return False
 
+    def stream_id() -> int:
+        stream = int(cuda.get_current_stream().ptr)
+        return threading.get_ident() if stream == _PER_THREAD_STREAM else stream
+
+    def watch(pool: Any, after_request: bool) -> None:
+        """A pool that has shrunk between two requests was emptied by the program."""
+        if type(pool).__name__ == "MemoryPool":
+            with logs.noting_failure("cupy"):
+                device, nbytes = cuda.runtime.getDevice(), pool.total_bytes()
+                before, held[id(pool), device] = held.get((id(pool), device), 0), nbytes
+                if nbytes < before and not after_request:
+                    _write(False, (EMPTIED, 0, device, 0))
+                if nbytes > before:
+                    logs.append("reserved", f"{device} {nbytes}\n".encode())
+
     def allocate(upstream: Callable[[int], Any], nbytes: int) -> Any:
         if getattr(thread, "is_inside", False):  # the program's allocator wraps an earlier one
             return upstream(nbytes)
-        idle, thread.is_inside = is_idle(), True
+        idle, pool, thread.is_inside = is_idle(), getattr(upstream, "__self__", None), True
         try:
+            watch(pool, after_request=False)
             pointer = upstream(nbytes)
+            watch(pool, after_request=True)
+        except MemoryError:
+            with logs.noting_failure("cupy"):
+                _write(False, (FAILED, min(nbytes, 1 << 62), cuda.runtime.getDevice(), stream_id()))
+            raise
         finally:
             thread.is_inside = False
         is_rmms = type(getattr(pointer.mem, "_owner", None)).__name__ == "DeviceBuffer"
@@ -71,9 +95,8 @@ def record(cupy: Any) -> None:
             return pointer
         with logs.noting_failure("cupy"):
             exits.keep_saving("cupy", None)
-            stream, device = cuda.get_current_stream().ptr, pointer.device_id
-            stream = threading.get_ident() if stream == _PER_THREAD_STREAM else stream
-            owner = _Block(pointer, (pointer.ptr, nbytes, device, stream), idle)
+            device = pointer.device_id
+            owner = _Block(pointer, (pointer.ptr, nbytes, device, stream_id()), idle)
             size = pointer.mem.size - (pointer.ptr - pointer.mem.ptr)
             return cuda.MemoryPointer(recorded(pointer.ptr, size, owner, device), 0)
         return pointer

@@ -1,7 +1,7 @@
 """Saves what a hook has in memory: as the process runs, and again however it ends.
 
-A thread saves several times a second, which is all that is left after a crash or `kill -9`. The
-file `LIBRARY.open` stays unless the last save was made too.
+A thread saves up to five times a second, for the case of a crash or `kill -9`. The file
+`LIBRARY.open` stays unless the last save was made too.
 
 A signal is *guarded* while there is something to save and the signal would end the process at once.
 The program does not see a guard, and any handler of its own takes the guard's place. A guard has
@@ -35,7 +35,7 @@ STOPS: tuple[int, ...] = tuple(
     getattr(signal, f"SIG{name}") for name in ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM")
 )
 _WATCH_SECONDS = 0.2
-_RUNNING_PER_SAVING = 8
+_RUNNING_PER_SAVING = 16
 """A save of PyTorch's history takes longer as that grows. This bounds its share of the run."""
 
 _signal: Any = importlib.import_module("_signal")  # which `signal` calls
