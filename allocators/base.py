@@ -73,6 +73,8 @@ class Traits:
     """Closing it gives everything back. Otherwise only a process's first instance starts cold."""
     driver_pool: bool = False
     """Its blocks come from the driver's stream-ordered pool, as `cudaMallocAsync`'s do."""
+    graph_pools: bool = False
+    """It keeps a private pool for each CUDA graph; see `Allocator.use_pool`."""
     plugin: str | None = None
     """The user's own shared library that it loads."""
     hits_call_driver: bool = True
@@ -144,6 +146,15 @@ class Allocator:
         """Returns unused memory to the system, as far as the backend can."""
         with self._entered():
             self._trim()
+
+    def use_pool(self, pool: int) -> None:
+        """Serves this thread's requests from a graph's private pool, or with 0 from the shared one.
+        `trim` leaves a private pool alone until `drop_pool`. Needs `traits.graph_pools`."""
+        raise Unsupported("it has no private pools")
+
+    def drop_pool(self, pool: int) -> None:
+        """Says that the graph of a private pool is gone."""
+        raise Unsupported("it has no private pools")
 
     def close(self) -> None:
         """Returns all memory. Free every block first."""

@@ -115,5 +115,10 @@ class Replay(ab.Suite):
             figures.derive("first_pass", "allocator_time", 1)
         playback.finish()
         figures.notes |= {"calls": playback.calls, "trace": trace.digest}
-        if len(trace.peaks) > len(bench.lanes):
-            figures.remark(f"{len(trace.peaks)} devices played on {len(bench.lanes)}")
+        devices, lanes, failures = len(trace.peaks), len(bench.lanes), playback.unplayed_failures
+        remarks = {
+            f"{devices} devices played on {lanes}": devices > lanes,
+            f"failed requests that are too large to play here: {failures:,}": failures > 0,
+        }
+        if any(remarks.values()):
+            figures.remark("; ".join(text for text, applies in remarks.items() if applies))

@@ -33,7 +33,8 @@ class TorchCaching(Allocator):
         variables = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
         environment = tuple((name, f"backend:{backend}") for name in variables)
         order, pooled = FreeOrder.ALLOCATING_STREAM, backend != "native"
-        return Traits(Memory.DEVICE, order, True, ("torch",), environment, driver_pool=pooled)
+        pools: dict[str, Any] = {"driver_pool": pooled, "graph_pools": not pooled}
+        return Traits(Memory.DEVICE, order, True, ("torch",), environment, **pools)
 
     def __init__(
         self,
@@ -64,6 +65,31 @@ class TorchCaching(Allocator):
             )
         self._raw_alloc = torch._C._cuda_cudaCachingAllocator_raw_alloc
         self._raw_delete = torch._C._cuda_cudaCachingAllocator_raw_delete
+        self._pools: dict[int, Any] = {}
+        self._pool = 0
+
+    def use_pool(self, pool: int) -> None:
+        """Does what the start and the end of a capture do, each start being one use of the pool."""
+        internals, device = self._torch._C, self.device.index
+        if self._pool:
+            internals._cuda_endAllocateToPool(device, self._pools[self._pool])
+        self._pool, is_new = pool, pool not in self._pools
+        if pool:
+            if is_new:
+                self._pools[pool] = self._torch.cuda.graph_pool_handle()
+            internals._cuda_beginAllocateCurrentThreadToPool(device, self._pools[pool])
+            if not is_new:
+                internals._cuda_releasePool(device, self._pools[pool])
+
+    def drop_pool(self, pool: int) -> None:
+        if pool in self._pools:
+            self._torch._C._cuda_releasePool(self.device.index, self._pools.pop(pool))
+
+    def _close(self) -> None:
+        self.use_pool(0)
+        for pool in [*self._pools]:
+            self.drop_pool(pool)
+        self._trim()
 
     def _allocate(self, nbytes: int, stream: int) -> int:
         try:

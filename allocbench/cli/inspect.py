@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from allocbench.cli import options
 
@@ -11,14 +11,29 @@ from allocbench.cli import options
 def inspect(
     file: Annotated[Path, Argument(help="A model, a trace, a snapshot, a log or a table.")],
     json: options.Json = False,
+    html: Annotated[
+        Path | None,
+        Option("--html", metavar="FILE", help="Also draw the memory over time, as a page."),
+    ] = None,
 ) -> None:
-    """Say what a file holds. Needs no GPU."""
+    """Say what a file holds, what allocators would hold for it, and why memory ran out.
+
+    Needs no GPU.
+    """
     from allocbench import api
     from allocbench.memory import inspection
+    from allocbench.saving import write_whole
     from allocbench.text import document
 
-    found = api.read_trace(file).to_dict()
+    if html:
+        from allocbench.report import blocks, memory_page, published
+
+        published.check_page(html, blocks.SIGNATURE)
+    trace = api.read_trace(file)
+    found = trace.to_dict()
     if json:
         options.print_json(found)
     else:
         document.show(inspection.document(str(file), found))
+    if html:
+        write_whole(html, memory_page.page(str(file), trace, found).encode())

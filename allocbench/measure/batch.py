@@ -41,6 +41,10 @@ class BatchBuilder(OpSequence):
         table = self._add_at(places, Kind.CALL, "a host function", function, (0, *operands))
         table[:, 0, 0] = cells
 
+    def function_at(self, places: Places, function: int, *operands: ArrayLike) -> None:
+        """Calls a host function of numbers, which returns 0 if it succeeds."""
+        self._add_at(places, Kind.CALL, "a host function", function, operands)
+
     def copy_at(
         self,
         places: Places,

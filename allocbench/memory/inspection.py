@@ -3,10 +3,12 @@
 from typing import Any
 
 from allocators.sizes import format_size
-from allocbench.memory import driver_time
+from allocbench.memory import driver_time, failure_text
+from allocbench.memory.failures import Failure
 from allocbench.text.document import Document, Heading, Table
 from allocbench.text.units import count
 
+PREDICTIONS = "Predicted by models"
 _BAR_WIDTH = 30
 
 
@@ -22,6 +24,9 @@ def document(name: str, found: dict[str, Any]) -> Document:
         parts.append(f"Live before recording began: {blocks:,} blocks, {size}")
     if reserved := found["reserved_bytes"]:
         parts.append(f"The program's allocator reserved up to {format_size(reserved)}")
+    parts += found["remarks"]
+    parts += failure_text.document([*map(Failure.from_dict, found["failures"])])
+    parts += _predictions(found)
     devices = [
         [str(each["device"]), f"{each['allocations']:,}", format_size(each["peak_bytes"])]
         for each in found["devices"]
@@ -41,3 +46,21 @@ def document(name: str, found: dict[str, Any]) -> Document:
         ]
         parts += [Heading("Sizes"), Table(["from", "allocations", "in all", ""], lines, (0, 1, 2))]
     return parts + ([Heading("Warnings"), *found["warnings"]] if found["warnings"] else [])
+
+
+def _predictions(found: dict[str, Any]) -> Document:
+    ran_on, error = found["allocator"] or "torch", found["model_error"]
+    lines = [
+        [spec, format_size(nbytes), f"{nbytes:,}", f"{nbytes / found['peak_bytes']:.2f}"]
+        for spec, nbytes in found["predicted_bytes"].items()
+    ]
+    headings = ["allocator", "would hold", "bytes", "over live"]
+    parts: Document = [Heading(PREDICTIONS), Table(headings, lines, (1, 2, 3))]
+    if error is not None:
+        parts.append(
+            f"The program ran on {ran_on} and reserved {found['reserved_bytes']:,} bytes; the "
+            f"model's error is {error:+.2%}."
+        )
+    if found["failures"]:
+        parts.append("These figures leave out what failed; `allocbench recommend` counts it.")
+    return [*parts, *found["doubts"]]

@@ -1,11 +1,13 @@
 """What a trace holds, as plain data."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from allocbench.memory import driver_time
+from allocbench.memory import driver_time, failures, remarks
+from allocbench.memory.predictions import Predictions
 from allocbench.traces.trace import Trace
 
 
@@ -16,6 +18,10 @@ class InspectedTrace(Trace):
     def of(cls, trace: Trace) -> Self:
         return cls(**{each.name: getattr(trace, each.name) for each in fields(trace)})
 
+    @cached_property
+    def predictions(self) -> Predictions:
+        return Predictions(self)
+
     def to_dict(self) -> dict[str, Any]:
         """Returns what `inspect --json` prints."""
         return describe(self)
@@ -23,6 +29,7 @@ class InspectedTrace(Trace):
 
 def describe(trace: Trace) -> dict[str, Any]:
     """The result of `allocbench inspect --json`."""
+    predictions = trace.predictions if isinstance(trace, InspectedTrace) else Predictions(trace)
     recorded_on = trace.devices[trace.preexisting :]
     return {
         "format": trace.format,
@@ -45,6 +52,12 @@ def describe(trace: Trace) -> dict[str, Any]:
         ],
         "histogram": _histogram(trace),
         "driver_time": driver_time.describe(trace),
+        "allocator": trace.allocator,
+        "predicted_bytes": {spec: each.peak_bytes for spec, each in predictions.all.items()},
+        "model_error": predictions.error,
+        "doubts": remarks.misfits(predictions) + remarks.doubts(predictions),
+        "remarks": remarks.gap(predictions) + remarks.climb(trace),
+        "failures": [asdict(failure) for failure in failures.explain(trace)],
     }
 
 

@@ -27,6 +27,15 @@ def alone(trace: Trace, device: int) -> Trace:
     return _spliced(replace(part, reserved_bytes=reserved), is_own)
 
 
+def until(trace: Trace, place: int) -> Trace:
+    """The first events, and what happened among them."""
+    tables: dict[str, Any] = {}
+    for name in ("trims", "failures"):
+        if (table := getattr(trace, name)) is not None:
+            tables[name] = early if len(early := table[table["place"] <= place]) else None
+    return _spliced(replace(trace, **tables), np.arange(len(trace.events)) < place)
+
+
 def served(trace: Trace, most_bytes: float = math.inf) -> Trace:
     """Turns each failed request into a block that is freed at once, since the file can't tell how
     long it would have lived. A request stays a failure if more than `most_bytes` would be live."""

@@ -44,7 +44,7 @@ one expandable segment touch each other."""
 
 PLACES = {"trims": ("place",), "failures": ("place",), "segments": ("first", "last")}
 """The Trace's tables that have a device and places, with the columns of those."""
-PER_BLOCK = ("sizes", "devices", "idle", "pools", "addresses", "sites")
+PER_BLOCK = ("sizes", "devices", "idle", "pools", "addresses", "extents", "sites")
 """The Trace's arrays that have a value for each block."""
 
 DRIVER_SLACK_BYTES = 32 * MiB

@@ -58,6 +58,8 @@ class Trace:
     """Each `SEGMENT` of the recorded allocator."""
     addresses: NDArray[np.uint64] | None = None
     """Where the recorded allocator put each block."""
+    extents: NDArray[np.int64] | None = None
+    """The bytes that each block took there, or 0 where the file doesn't tell."""
     sites: NDArray[np.uint16] | None = None
     """For each block, the code that allocated it: an index into `site_names`, or 0 for none."""
     site_names: tuple[str, ...] = ()
@@ -82,12 +84,18 @@ class Trace:
         change = np.where(self.events["frees"], -self.sizes[blocks], self.sizes[blocks])
         return np.cumsum(np.where(self.devices[blocks] == device, change, 0))
 
+    @cached_property
     def lifetimes(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each block, the index of the event that allocates it, and that frees it or NEVER."""
         frees = self.events["frees"]
         freed = np.full(len(self.sizes), NEVER)
         freed[self.events["block"][frees]] = np.flatnonzero(frees)
         return np.flatnonzero(~frees), freed
+
+    def live_blocks(self, place: int, device: int) -> NDArray[np.intp]:
+        """The blocks that are live on a device after that many events."""
+        born, freed = self.lifetimes
+        return np.flatnonzero((born < place) & (freed >= place) & (self.devices == device))
 
     @cached_property
     def live_at_failures(self) -> NDArray[np.int64]:
@@ -122,9 +130,7 @@ class Trace:
     def sizes_at_peak(self) -> NDArray[np.int64]:
         """The blocks live at the busiest device's peak. For a model, its tensors."""
         device = self.busiest_device
-        before = self.events[: self.live_bytes(device).argmax() + 1]
-        calls = np.bincount(before["block"], minlength=len(self.sizes))
-        return self.sizes.compress((calls == 1) & (self.devices == device))
+        return self.sizes[self.live_blocks(int(self.live_bytes(device).argmax()) + 1, device)]
 
     @cached_property
     def digest(self) -> str:

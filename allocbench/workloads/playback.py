@@ -16,6 +16,7 @@ from allocbench.measure.sequence import OpSequence, run_together
 from allocbench.measure.timing import Figures, warm_exponent
 from allocbench.measure.verify import Tally, check_disjoint, expect_none
 from allocbench.traces import Trace
+from allocbench.traces.splicing import graphs_pinned, served
 from allocbench.workloads.backlog import Backlog
 from allocbench.workloads.ballast import limit_memory
 from allocbench.workloads.playback_calls import TraceCalls
@@ -36,6 +37,11 @@ class Playback:
     """
 
     def __init__(self, bench: Bench, trace: Trace, pauses: ArrayLike = ()) -> None:
+        on_device = bench.lane.gpu and not bench.traits.memory.on_host
+        trace = served(trace, bench.lane.device.free_bytes() if on_device else 0)
+        self.unplayed_failures = 0 if trace.failures is None else len(trace.failures)
+        """The failed requests that no allocator could serve here. The others are played."""
+        trace = trace if bench.traits.graph_pools else graphs_pinned(trace)
         self._bench, self._trace = bench, trace
         self._calls = TraceCalls(bench, trace, pauses, self._out_of_memory_at)
         self._leftovers = np.arange(self.calls, len(self._calls.events))
@@ -126,11 +132,13 @@ class Playback:
             steps = self._calls.sequence(np.arange(self.calls), touch or verifying, backlog).steps()
             requested = [next(steps)]
         held = [read()]
+        self._calls.caches.before_trim = read  # a cache is at its largest just then
         for live in steps:
             requested.append(live)
             held.append(read())
             if not meter.on_host:  # its arrays would be counted; `verify` finds overlaps too
                 check_disjoint(*self._calls.blocks)
+        self._calls.caches.before_trim = None
         self._calls.sequence(self._leftovers, with_data=verifying).run()
         figures.memory(meter, peak_over_requested=meter.peak.total / max(requested))
         if meter.reliable:

@@ -17,16 +17,19 @@ from allocbench.measure.sequence import OpSequence
 from allocbench.measure.verify import WORD, new_seed
 from allocbench.traces import Trace
 from allocbench.workloads.backlog import Backlog
+from allocbench.workloads.playback_caches import CacheCalls
 
 
 class _Calls(BatchBuilder):
     """A sequence that can say at which of its allocator calls memory ran out."""
 
-    def __init__(self, lane: Lane, describe: Callable[[int], str]) -> None:
+    def __init__(self, lane: Lane, describe: Callable[[int], str], caches: CacheCalls) -> None:
         super().__init__(lane)
-        self._describe = describe
+        self._describe, self._caches = describe, caches
 
     def _error_at(self, index: int, code: int) -> BaseException:
+        if self._caches.error:
+            return self._caches.error
         error, kinds = super()._error_at(index, code), self.ops["kind"]
         if isinstance(error, OutOfMemory) and kinds[index] == Kind.ALLOCATE:
             return OutOfMemory(self._describe(int((kinds[:index] <= Kind.FREE).sum())))
@@ -74,7 +77,10 @@ class TraceCalls:
                 self.streams.append(lane.streams(1 + earlier)[-1])
         self._handles = np.array([stream.handle for stream in self.streams], np.uint64)
         self._markers = np.array([self._marker(stream) for stream in self.streams], np.uint64)
-        self.threads = _concurrent_threads(events["thread"], self._stream_of, self._homes)
+        lanes = self._lane_of[self._stream_of[: len(trace.events)]]
+        self.caches = CacheCalls(trace, lanes, lambda lane: self.blocks[lane].allocator)
+        threads = events["thread"] * self.caches.is_empty  # they act on all threads at one place
+        self.threads = _concurrent_threads(threads, self._stream_of, self._homes)
 
     def _marker(self, stream: Stream) -> int:
         """The event through which other streams wait for this one."""
@@ -89,7 +95,7 @@ class TraceCalls:
         events, homes, streams = self.events, self._homes, self._stream_of
         lanes = self._lane_of[streams[places]]
         first = bench.lanes[lanes[0] if len(lanes) else 0]
-        calls = _Calls(first, lambda call: self._out_of_memory_at(int(places[call])))
+        calls = _Calls(first, lambda call: self._out_of_memory_at(int(places[call])), self.caches)
 
         def order_after(at: Places, later: Places, earlier: Places) -> None:
             markers = self._markers[earlier[at]]
@@ -103,6 +109,7 @@ class TraceCalls:
         moves = 1 + np.flatnonzero(np.diff(contexts[lanes]))
         calls.driver_at(places[moves], "cuCtxSetCurrent", contexts[lanes[moves]])
 
+        self.caches.add_before(calls, places)
         if backlog:
             for index, each in enumerate(bench.lanes):
                 at = places[self.idle[places] & (lanes == index)]
@@ -126,6 +133,7 @@ class TraceCalls:
             at = places[lanes == lane]
             handles = self._handles[given[at]]
             calls.calls_at(at, blocks, events["block"][at], events["frees"][at], handles)
+        self.caches.add_after(calls, places)
         if with_data:
             self._add_data(calls, places[~events["frees"][places]], checks=False)
         wait(places[self._pauses[places]])

@@ -1,12 +1,19 @@
+from dataclasses import replace
+from unittest.mock import Mock, call
+
 import numpy as np
 import pytest
 
 from allocators.sizes import KiB, MiB
+from allocbench.measure.batch import BatchBuilder
+from allocbench.measure.lane import Lane
 from allocbench.store.history import History
 from allocbench.traces import Trace, write
-from allocbench.traces.pairing import PACED_CALL, as_calls, from_calls
+from allocbench.traces.pairing import EMPTIED, FAILED, PACED_CALL, as_calls, from_calls
 from allocbench.traces.reshaping import peak_on, scaled, shipped_trace
+from allocbench.traces.tables import TRIM
 from allocbench.workloads import backlog
+from allocbench.workloads.playback_caches import CacheCalls
 
 GROWING = [(False, 1, 4), (True, 1, 4), (False, 2, 6), (False, 3, 2), (True, 2, 6)]
 """8 MiB are live at most, and a cache that keeps the first block holds 12."""
@@ -152,3 +159,41 @@ def test_pytorch_reserves_what_the_recorded_run_did(cli):
     if row["status"] == "skipped":
         pytest.skip(row["reason"])
     assert figures(row)["peak_bytes"] == pytest.approx(shipped_trace().reserved_bytes, rel=0.01)
+
+
+def test_an_emptied_cache_is_played_and_its_peak_is_seen(cli):
+    """The peak lasts one event of 200, and is not where the most is live."""
+    calls = [(False, 1, 8), (True, 1, 8), (False, 1, 4), (True, 1, 4), (False, EMPTIED, 0)]
+    calls += [(frees, 1, mib) for mib in [2] * 97 + [10] for frees in (False, True)]
+    rows = [(frees, at, mib * MiB, 0, 0, 0) for frees, at, mib in calls]
+    rows[-2:-2] = [(False, EMPTIED, 0, 0, 0, 0)]
+    (row,) = cli.measure("-sreplay", "-ahost-caching", *trace_file(cli, rows), *cli.driver())
+    assert figures(row)["peak_bytes"] == 12 * MiB
+
+
+def test_a_graphs_memory_is_held_and_a_failed_request_is_played_if_it_can_be(cli):
+    calls = [(False, 1, 8), (True, 1, 8), (False, 1, 2), (False, FAILED, 4), (False, FAILED, 999)]
+    trace = from_calls("test", as_calls([(f, at, mib * MiB, 0, 0, 0) for f, at, mib in calls]))
+    write(replace(trace, pools=np.array([1, 0], np.uint16)), path := cli.folder / "graph.trace")
+    (row,) = cli.measure(
+        "-sreplay", "-acuda-malloc", "--workload", path, *cli.driver(memory=64 * MiB)
+    )
+    assert figures(row)["peak_bytes"] == 14 * MiB
+    assert "too large to play here: 1" in row["notes"]["remark"]
+
+
+def test_private_pools_are_entered_round_their_blocks_and_left_for_a_trim():
+    trace = replace(
+        Trace.of_model("test", [1] * 5),
+        pools=np.array([0, 1, 1, 1, 2], np.uint16),
+        trims=np.array([(1, 0, 0, 1), (3, 0, 0, 0), (4, 0, 1, 0)], TRIM),
+    )
+    allocator, calls, places = Mock(), BatchBuilder(Lane(None)), np.arange(5)
+    caches = CacheCalls(trace, np.zeros(5, int), lambda lane: allocator)
+    caches.add_before(calls, places)
+    caches.add_after(calls, places)
+    calls.woven().run()
+    assert allocator.mock_calls == [
+        *(call.use_pool(1), call.use_pool(0), call.trim(), call.use_pool(1), call.use_pool(0)),
+        *(call.drop_pool(1), call.trim(), call.use_pool(2), call.use_pool(0)),
+    ]

@@ -1,24 +1,14 @@
 """Files that real programs wrote."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from trace_samples import DATA
+from trace_samples import DATA, public
 
 from allocbench.memory.summary import describe
 from allocbench.traces import read
-
-INPUTS = Path(os.environ.get("INPUTS") or Path(__file__).parents[3] / "shared" / "inputs")
-
-
-def public(name):
-    if not (path := INPUTS / "public" / name).exists():
-        pytest.skip("set INPUTS to the folder with the public samples")
-    return path
 
 
 @pytest.mark.parametrize(

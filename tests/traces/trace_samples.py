@@ -1,15 +1,30 @@
 """Small files of each format, and plain views of a Trace."""
 
+import gzip
 import json
+import os
 import pickle
 from pathlib import Path
 
 import gguf
 import numpy as np
 import onnx
+import pytest
 
 DATA = Path(__file__).parent / "data"
+INPUTS = Path(os.environ.get("INPUTS") or Path(__file__).parents[3] / "shared" / "inputs")
 RMM_HEADER = "Thread,Time,Action,Pointer,Size,Stream\n"
+
+
+def public(name):
+    if not (path := INPUTS / "public" / name).exists():
+        pytest.skip("set INPUTS to the folder with the public samples")
+    return path
+
+
+def recorded(name):
+    """One of the project's own snapshots, to be changed."""
+    return pickle.loads(gzip.decompress((DATA / f"{name}.pickle.gz").read_bytes()))
 
 
 def changes(trace):

@@ -43,15 +43,20 @@ def undo(segments: list[Entry], history: History | None, pool_of: Callable[[Any]
     total = sum(piece.end - piece.start for piece in held)
     if history is None:
         return Held(held, np.array([total]))
-    takes = history.where(*TAKES)
+    takes, in_part = history.where(*TAKES), history.where("segment_map", "segment_unmap")
     at = np.flatnonzero(takes | history.where(*GIVES))
     starts, streams = (history.numbers(key, at, np.uint64, 0) for key in ("addr", "stream"))
     sizes = history.numbers("size", at, np.int64, 0)
     done: list[Piece] = []
     adds_up = bool((sizes > 0).all())
     calls = zip(at.tolist(), starts.tolist(), sizes.tolist(), streams.tolist(), strict=True)
-    for place, start, size, stream in reversed([call for call in calls if call[2] > 0]):
-        found = _cut(held, start, start + size)
+    for place, start, size, stream in reversed([*calls]):
+        if size <= 0:  # the entry doesn't tell, but a segment that lasted may
+            lasted = held[bisect_left(held, (start,)) :][:1]
+            if not (takes[place] and lasted and lasted[0].start == start):
+                continue
+            size = lasted[0].end - start
+        found = _cut(held, start, start + size, bool(in_part[place]))
         done += [piece._replace(first=place) for piece in found]
         piece = Piece(start, start + size, stream, pool_of(history.value("pool_id", place)), NEVER)
         if takes[place]:
@@ -76,11 +81,14 @@ def _at_the_end(segment: Entry, pool_of: Callable[[Any], int]) -> Piece | None:
     )
 
 
-def _cut(held: list[Piece], start: int, end: int) -> list[Piece]:
-    """Takes a range out of sorted pieces, and returns the parts of them that lay in it."""
+def _cut(held: list[Piece], start: int, end: int, in_part: bool) -> list[Piece]:
+    """Takes out and returns the sorted pieces that a range touches, or their parts within it."""
     low = bisect_left(held, (start,))
     low -= low > 0 and held[low - 1].end > start
     touched = held[low : (high := bisect_left(held, (end,)))]
+    if not in_part:
+        del held[low:high]
+        return touched
     held[low:high] = [
         *(each._replace(end=start) for each in touched[:1] if each.start < start),
         *(each._replace(start=end) for each in touched[-1:] if each.end > end),

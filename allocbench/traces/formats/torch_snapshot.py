@@ -35,7 +35,7 @@ recognises = snapshot_loading.is_snapshot
 def read(source: Source) -> Trace:
     snapshot = snapshot_loading.load(source)
     histories = snapshot.histories
-    live, states, live_sites = _live_blocks(snapshot.segments)
+    live, states, live_sites, live_extents = _live_blocks(snapshot.segments)
     has_history = any(history.where("alloc").any() for history in histories.values())
     used = {device: _used_entries(each, has_history) for device, each in histories.items()}
     parts = [_calls(device, histories[device], at) for device, at in used.items()]
@@ -71,10 +71,13 @@ def read(source: Source) -> Trace:
             *(histories[d].numbers("site", at, np.uint16) for d, at in used.items()),
         ]
     )
+    extents = np.zeros(len(calls), np.int64)
+    extents[np.where(earlier, np.cumsum(earlier) - 1, earlier.sum() + latest)] = live_extents
     trace = replace(
         paired.trace,
         allocator=allocator,
         addresses=calls["address"][paired.origins],
+        extents=extents[paired.origins],
         sites=sites[paired.origins] if sites.any() else None,
         site_names=snapshot.sites if sites.any() else (),
         awaited_frees=sum(map(_awaited_frees, histories.values()))
@@ -85,13 +88,14 @@ def read(source: Source) -> Trace:
     layout = _Layout(paired, snapshot.segments, int(earlier.sum()), has_history)
     for device in sorted({*histories, *layout.segments}):
         layout.add(device, histories.get(device), used.get(device, np.empty(0, np.intp)))
-    return snapshot_pools.with_pools(layout.given_to(trace), may_guess=allocator == "torch")
+    trace = snapshot_pools.with_pools(layout.given_to(trace), may_guess=allocator == "torch")
+    return trace if "expandable" in allocator else snapshot_pools.with_unseen_trims(trace)
 
 
-def _live_blocks(segments: list[Entry]) -> tuple[NDArray[np.void], NDArray[Any], NDArray[Any]]:
-    """The blocks that the program or one of its streams holds, with their states and sites."""
+def _live_blocks(segments: list[Entry]) -> tuple[NDArray[Any], ...]:
+    """The blocks that the program or a stream holds, with their states, sites and extents."""
     live: list[Call] = []
-    states, sites = [], []
+    states, sites, extents = [], [], []
     for segment in segments:
         device, stream = number(segment, "device", 0), number(segment, "stream", 0)
         address = number(segment, "address")
@@ -103,8 +107,14 @@ def _live_blocks(segments: list[Entry]) -> tuple[NDArray[np.void], NDArray[Any],
                 live.append((False, address, requested, device, stream, 0))
                 states.append(state)
                 sites.append(block["site"])
+                extents.append(size if 0 < size < limits.REQUEST_BYTES else 0)
             address += size
-    return as_calls(live), np.array(states, str), np.array(sites, np.uint16)
+    return (
+        as_calls(live),
+        np.array(states, str),
+        np.array(sites, np.uint16),
+        np.array(extents, np.int64),
+    )
 
 
 def _used_entries(history: History, has_history: bool) -> NDArray[np.intp]:

@@ -30,6 +30,7 @@ _TABLES: dict[str, np.dtype[Any]] = {
     "driver_calls": DRIVER_CALL,
     "pools": np.dtype("<u2"),
     "addresses": np.dtype("<u8"),
+    "extents": np.dtype("<i8"),
     "sites": np.dtype("<u2"),
     "trims": TRIM,
     "failures": FAILURE,
@@ -180,6 +181,7 @@ def _validate_tables(trace: Trace) -> None:
     _require(all(len(each) == len(trace.sizes) for each in columns), "its length is wrong")
     sites, most = max(1, len(trace.site_names)), limits.REQUEST_BYTES
     is_sound = trace.sites is None or within(trace.sites, 0, sites)
+    is_sound &= trace.extents is None or within(trace.extents, 0, most)
     for name in PLACES:
         is_sound &= getattr(trace, name) is None or len(getattr(trace, name)) > 0
     for table in (each for each in (trace.trims, trace.failures) if each is not None):

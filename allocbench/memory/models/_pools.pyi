@@ -1,0 +1,9 @@
+from allocbench.memory.models._heap import Heap
+
+class CudaMalloc(Heap): ...
+
+class CupyPool(Heap):
+    def __init__(self, pools: list[int], cap: int) -> None: ...
+
+class RmmPool(Heap):
+    def __init__(self, pools: list[int], cap: int, initial: int) -> None: ...

@@ -1,0 +1,153 @@
+"""What stands out in a trace, and what may put a prediction from it off."""
+
+import numpy as np
+
+from allocators import Spec
+from allocators.sizes import MiB, format_size
+from allocbench.memory.failures import holders
+from allocbench.memory.predictions import Predictions, has_history, ran_on
+from allocbench.text.units import count
+from allocbench.traces.tables import NEVER
+from allocbench.traces.trace import Trace
+
+GAP_SHARE, GAP_BYTES = 0.2, 32 * MiB
+"""Reserved memory is remarked on if this much of it, by both measures, is beyond the live peak."""
+TRUSTED_ERROR = 0.03
+_STRETCHES = 6
+_CLIMB_SHARE = 0.02
+
+
+def gap(predictions: Predictions) -> list[str]:
+    """Remarks on an allocator that holds far more than was ever live."""
+    trace, own = predictions.trace, predictions.own
+    reserved, live = trace.reserved_bytes or (own.peak_bytes if own else 0), trace.peak_bytes
+    if reserved - live < max(GAP_SHARE * reserved, GAP_BYTES):
+        return []
+    verb = "reserved" if trace.reserved_bytes else "is predicted to reserve"
+    if not has_history(trace):
+        return [
+            f"The allocator has {format_size(reserved)} reserved, and only {format_size(live)} is "
+            "live. With no history, the file can't tell fragmentation from the cache of an "
+            "earlier peak."
+        ]
+    text = (
+        f"The allocator {verb} {format_size(reserved)}, {reserved / live:.1f} times the "
+        f"{format_size(live)} that was ever live. The rest is cached or fragmented"
+    )
+    if trace.segments is not None and trace.pools is not None:
+        kept = trace.segments[(trace.segments["pool"] > 0) & (trace.segments["last"] == NEVER)]
+        text += f", or kept for CUDA graphs, whose pools hold {format_size(kept['size'].sum())}"
+    name = (predictions.ran_on or "").partition(":")[0]
+    peaks = {s: p.peak_bytes for s, p in predictions.all.items() if s.partition(":")[0] == name}
+    best = min(peaks, key=peaks.__getitem__, default=None)
+    if best and own and peaks[best] < (1 - TRUSTED_ERROR) * own.peak_bytes:
+        text += f". {best} is predicted to hold {format_size(peaks[best])}"
+    return [f"{text}."]
+
+
+def misfits(predictions: Predictions) -> list[str]:
+    """Names the allocators that need more than the program's limit for what did succeed."""
+    over = [spec for spec, each in predictions.all.items() if not each.fits]
+    return [f"Under the program's limit, {', '.join(over)} would have failed sooner."] * bool(over)
+
+
+def climb(trace: Trace) -> list[str]:
+    """Remarks on live bytes that rise steadily, by the least that is live in each stretch of calls.
+
+    The first stretch is left out as a warm-up, and so are the frees at the end.
+    """
+    if not trace.allocations:
+        return []
+    device = trace.busiest_device
+    is_own = (trace.devices == device)[trace.events["block"]]
+    is_own[: trace.preexisting] = False
+    frees, live = trace.events["frees"][is_own], trace.live_bytes(device)[is_own]
+    if frees.all():
+        return []
+    end = len(frees) - int(frees[::-1].argmin())
+    if not all(each.any() for each in np.array_split(frees[:end], _STRETCHES)):
+        return []
+    floors = [int(each.min()) for each in np.array_split(live[:end], _STRETCHES)[1:]]
+    rises, rise = np.diff(floors), floors[-1] - floors[0]
+    if rise < _CLIMB_SHARE * trace.peak_bytes or rises.min() < rises.mean() / 4:
+        return []
+    text = (
+        f"Live bytes climb from step to step, from {format_size(floors[0])} to "
+        f"{format_size(floors[-1])}. If that goes on, no allocator will help: a setting only puts "
+        "off the failure. Look for what the program keeps, such as a list of outputs or a cache."
+    )
+    if trace.awaited_frees:
+        text += " Frees that wait for a lagging stream count too: let the CPU wait for that stream."
+    most = holders(trace, int(np.flatnonzero(is_own)[end - 1]) + 1, device)
+    return [text + "".join(f" Most is held by {each.code}." for each in most[:1])]
+
+
+def doubts(predictions: Predictions) -> list[str]:
+    """Says what the program does that neither a model nor a replay can follow."""
+    trace, error = predictions.trace, predictions.error
+    found = []
+    if error is not None and abs(error) > TRUSTED_ERROR:
+        found.append(
+            f"The model of {predictions.ran_on} is {error:+.0%} off what the program reserved, so "
+            "the other predictions may be as far off."
+        )
+    if not has_history(trace):
+        found.append("With no history, the predictions are only for loading the live blocks.")
+    elif trace.preexisting:
+        found.append(
+            "The recording began mid-run. An allocator that the program didn't run on is spared "
+            "the calls before it, and may hold more than predicted."
+        )
+    if trace.awaited_frees:
+        found.append(
+            f"{count(trace.awaited_frees, 'free')} waited for another stream. The peak depends on "
+            "how far the CPU runs ahead of the GPU, which varies from run to run."
+        )
+    if trace.trims is not None and not trace.trims["retry"].all():
+        found.append(
+            "The program empties its cache, and the predictions do so in the same places. If it "
+            "also sizes its work by the free memory, as cudnn.benchmark does, its calls may differ "
+            "on another allocator or GPU."
+        )
+    users = np.unique(trace.events["thread"][~trace.events["frees"]])
+    if len(users) > 1 and len(np.unique(trace.events["stream"])) > 1:
+        found.append("Several threads allocate on several streams, in an order that may vary.")
+    if trace.format == "torch-profiler":
+        found.append(
+            "A profiler's trace has no streams, graphs' pools or earlier cache, and its sizes are "
+            "already rounded. A snapshot or `allocbench record` predicts better."
+        )
+    return found
+
+
+def doubt_of_model(trace: Trace, allocator: str) -> list[str]:
+    """Says where one allocator's model is less sure than the others."""
+    if len(np.unique(trace.events["stream"])) <= len(trace.peaks):
+        return []
+    name = Spec.parse(allocator).name
+    text = {
+        "best-fit": "takes every stream to be idle. Beside streams that lag, it holds more",
+        "rmm-pool": "can't know which other stream's blocks the pool tries first",
+    }.get(name)
+    return [f"The model of {name} {text}."] if text else []
+
+
+def hazard(trace: Trace, allocator: str) -> str | None:
+    """Says why a PyTorch program, as it was recorded, may break on an allocator."""
+    spec = Spec.parse(allocator)
+    if trace.pools is not None and not spec.traits.graph_pools:
+        seen = ", and such a program has aborted under it" if spec.name == "torch" else ""
+        return f"the program uses CUDA graphs, for which this has no private pools{seen}"
+    if spec.name == "torch" or not (ran_on(trace) or "").startswith("torch"):
+        return None
+    if trace.awaited_frees:
+        return (
+            "the program relies on Tensor.record_stream, which does nothing under a pluggable "
+            "allocator, so it could get wrong data"
+        )
+    if trace.trims is not None and not trace.trims["retry"].all():
+        return (
+            "the program empties its cache, as cudnn.benchmark does; under a pluggable allocator "
+            "that frees nothing, and cudnn.benchmark raises an error"
+        )
+    return None
