@@ -53,6 +53,11 @@ def sides(source: str, rng: random.Random) -> Iterator[tuple[list[Run], list[Run
         )
 
 
+def slowest_reference(run: Run) -> float:
+    values = (v for row in run.rows for sample in row.samples for v in sample.metrics.values())
+    return np.percentile([value.reference for value in values if value.reference != 1], 95)
+
+
 @dataclass
 class Plant:
     """One regression, which a method of its kind's name puts into `new`, and describes."""
@@ -84,8 +89,7 @@ class Plant:
 
     def reference(self) -> str:
         change, factor = self._pick(lambda c: c.shift and c.metric in ("warm_load", "per_call"))
-        values = (v for r in self.old[-1].rows for s in r.samples for v in s.metrics.values())
-        slowest = np.percentile([v.reference for v in values if v.reference != 1], 95)
+        slowest = max(map(slowest_reference, self.old))
         for sample in (each for row in self._rows(change) for each in row.samples):
             value = sample.metrics[change.metric]
             slower = slowest * factor ** (1 / value.cpu_exponent)

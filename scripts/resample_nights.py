@@ -26,13 +26,18 @@ def nights(source: Run, rng: random.Random) -> Iterator[tuple[Comparison, float]
     """Yields each verdict of one host, with the share of its rows that were measured again."""
     planned = source.facts.rounds
     confirming = range(planned, planned + CONFIRMING_ROUNDS)
+    further = range(confirming.stop, confirming.stop + CONFIRMING_ROUNDS)
     baseline = [first := resampled(source, 0, rng)]
     add_rounds(first, source, confirming, rng, imprecise_rows(first, Rule()))
     for day in range(1, 1 + JUDGED_NIGHTS):
         night = resampled(source, day, rng)
         suspects = compare(baseline, [night], Rule()).suspect_rows(night)
         add_rounds(night, source, confirming, rng, suspects)
-        made, joins = judging.judged(compare(baseline, [night], Rule()), baseline, night)
+        made = compare(baseline, [night], Rule())
+        if rows := made.open_rows(night):
+            add_rounds(night, source, further, rng, rows)
+            made = compare(baseline, [night], Rule())
+        made, joins = judging.judged(made, baseline, night)
         baseline += [night] * joins
         yield made, sum(len(row.samples) > planned for row in night.rows) / len(night.rows)
 

@@ -47,6 +47,8 @@ def run(
 ) -> Finished:
     with measurement(request, options, rule) as underway:
         _measure_suspects(underway, rule, baseline, is_night=bool(options.night))
+        if baseline:
+            _measure_open_rows(underway, rule, baseline)
         for file in underway.files:  # before the run is closed, so that `--resume` covers it
             try:
                 run_record.record(options.results, file.path, file.run)
@@ -108,3 +110,14 @@ def _measure_suspects(
         suspects = count(len(last.suspects), "suspect row")
         tell(f"Measuring {suspects} for {CONFIRMING_ROUNDS} more rounds.")
         underway.take_suspects(range(last.facts.rounds, last.facts.rounds + CONFIRMING_ROUNDS))
+
+
+def _measure_open_rows(underway: Measurement, rule: Rule, baseline: Sequence[Run]) -> None:
+    """Gives a night one more set of rounds for what is still open, as nobody is there to ask."""
+    run = underway.files[0].run
+    if run.suspects and (rows := compare(baseline, [run], rule).open_rows(run)):
+        tell(f"Measuring {count(len(rows), 'open row')} for {CONFIRMING_ROUNDS} more rounds.")
+        start = run.facts.rounds + CONFIRMING_ROUNDS
+        underway.take(
+            range(start, start + CONFIRMING_ROUNDS), underway.schedule.with_their_jobs(rows)
+        )

@@ -95,8 +95,12 @@ class Comparison:
         }
 
     def suspect_rows(self, run: Run) -> set[int]:
-        suspects = [change.row for change in self.changes if change.suspect]
-        return {i for i, r in enumerate(run.rows) if (r.suite, r.allocator, r.params) in suspects}
+        return _rows_with(run, (change for change in self.changes if change.suspect))
+
+    def open_rows(self, run: Run) -> set[int]:
+        """The rows whose noise keeps an inconclusive verdict open."""
+        worth_it = self.verdict is Verdict.INCONCLUSIVE and not self.void
+        return _rows_with(run, (change for change in self.changes if worth_it and change.is_noisy))
 
     def doubting(self, *doubts: str) -> Self:
         """Returns it with more that keeps it from passing. A failure stands."""
@@ -235,11 +239,16 @@ def imprecise_rows(run: Run, rule: Rule) -> set[int]:
     if run.facts.disturbed or run.facts.is_indicative:
         return set()
     noisy = [
-        change.row
+        change
         for change in compare([run], [run], rule).changes
         if change.shift and change.shift.reach > _NOISY_SHARE * math.log1p(change.limit or 0)
     ]
-    return {i for i, r in enumerate(run.rows) if (r.suite, r.allocator, r.params) in noisy}
+    return _rows_with(run, noisy)
+
+
+def _rows_with(run: Run, changes: Iterable[Change]) -> set[int]:
+    rows = [change.row for change in changes]
+    return {i for i, row in enumerate(run.rows) if (row.suite, row.allocator, row.params) in rows}
 
 
 def damaged(facts: Facts, how: str) -> str:

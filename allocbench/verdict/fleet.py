@@ -108,9 +108,12 @@ class _Metric:
                     yield change, replace(change, finding=Finding.WORSE, reason=reason)
         elif count >= _FEWEST_TO_CLEAR and self._shift.bounds[1] < math.log1p(self._limit):
             for change, shift in self._hosts:
-                like_the_rest = shift.size - shift.reach <= self._shift.size
-                within = change.high is not None and (change.change or 0) < self._limit
-                if change.is_noisy and like_the_rest and within:
+                # A host that is really past its limit may well measure a little under it.
+                clear = (
+                    change.high is not None
+                    and shift.size + shift.above < math.log1p(self._limit) / 2
+                )
+                if change.is_noisy and clear:
                     yield change, replace(change, finding=Finding.SAME, reason=together)
 
 
