@@ -6,11 +6,14 @@ from allocbench.store.levels import Series, good_samples, process_count, series
 from allocbench.store.run import Metric, Role, Row, Run, Status
 from allocbench.verdict import amounts, outcomes
 from allocbench.verdict.controls import Changed
+from allocbench.verdict.differences import cards
 from allocbench.verdict.findings import Change, Finding, worst_first
 from allocbench.verdict.rule import Design as Design
 from allocbench.verdict.rule import Rule as Rule
 from allocbench.verdict.scope import Scope
 from allocbench.verdict.timings import HostState, Timing, Timings
+
+_RUNS_TO_SHOW_DRIFT = 5
 
 
 class _Side:
@@ -48,13 +51,19 @@ class Changes:
         self._changed = changed
         self._timings: list[Timing] = []
         self._contexts: list[Change] = []
+        self._patchy: list[Change] = []
         self._metrics = _declared([*old, *new])
         self.scope = Scope(old, new)
         self.found = [change for pair in self.scope.pairs for change in self._row(*pair)]
-        self.host = Timings(self._timings, design, rule).host if self._timings else HostState()
+        seen = design is Design.INTERLEAVED or _show_their_drift(old, new)
+        self.host = (
+            Timings(self._timings, design, rule, seen).host if self._timings else HostState()
+        )
         for change in (each for each in self._contexts if each.finding.blocks_a_pass):
             if any(c.finding is Finding.BETTER and c.row == change.row for c in self.found):
                 change.finding, change.reason = Finding.SAME, None  # it follows from that one
+        for change in (each for each in self._patchy if not each.finding.blocks_a_pass):
+            change.finding, change.reason = Finding.MISSING, "some processes have no figure for it"
         self.found += [*self.scope.changes, *outcomes.of_probes(old, new)]
         self.found.sort(key=worst_first)
 
@@ -87,6 +96,8 @@ class Changes:
                 change.finding = Finding.MISSING
                 change.reason = "the new side has no figure for it in most processes of a run"
             return
+        if min(has) < min(had) == 1 and role is not Role.CONTEXT:
+            self._patchy.append(change)
         timed = {each.references[0] != 1 for each in (*old, *new)}
         if not old or len(timed) > 1:
             if role is not Role.CONTEXT or change.unit == "seconds":
@@ -106,10 +117,17 @@ class Changes:
             amounts.judge(change, old, new, rule.margin)
             return
         change.control = timed == {True} and self._changed.is_control(change)
-        if change.control and role is Role.HEADLINE:
+        # A cache's hits follow only the CPU, and loosely. Other controls keep their limits.
+        if change.control and role is Role.HEADLINE and self._changed.driver:
             change.role = Role.DETAIL
         change.limit = rule.limit_for(change.role, new[-1].cpu_exponent)
         self._timings.append(Timing(change, (old, new), (before.planned, after.planned)))
+
+
+def _show_their_drift(old: Sequence[Run], new: Sequence[Run]) -> bool:
+    """A few runs may all have met the host in one state, and none speaks for another card."""
+    before, after = ({*filter(None, map(cards, side))} for side in (old, new))
+    return len(old) + len(new) >= _RUNS_TO_SHOW_DRIFT and (not before or after <= before)
 
 
 def _declared(runs: Sequence[Run]) -> dict[str, dict[str, Metric]]:

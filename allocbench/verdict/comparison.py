@@ -87,8 +87,8 @@ class Comparison:
         """By limit: the slowdown that no headline time exceeds, or None if one has no bound."""
         bounds: dict[float, list[float | None]] = {}
         for change in self.changes:
-            if change.role is Role.HEADLINE and change.shift and change.limit is not None:
-                bounds.setdefault(change.limit, []).append(change.high)
+            if change.role is Role.HEADLINE and change.shift and not change.control:
+                bounds.setdefault(change.limit or 0, []).append(change.high)
         return {
             limit: None if None in highs else max(0, *(high or 0 for high in highs))
             for limit, highs in sorted(bounds.items())
@@ -107,7 +107,9 @@ class Comparison:
         if not doubts:
             return self
         made = replace(self, doubts=[*self.doubts, *doubts])
-        return made if self.verdict is Verdict.FAIL else made.concluded()
+        if self.verdict is Verdict.FAIL:
+            return replace(made, open_points=[*self.open_points, *doubts])
+        return made.concluded()
 
     def concluded(self) -> Self:
         """Returns it with the verdict that its changes and doubts come to."""
@@ -123,7 +125,7 @@ class Comparison:
             points = [*spoiling, *confusing, *self.doubts, *self._unsettled()]
             verdict = Verdict.INCONCLUSIVE if points else Verdict.PASS
             return replace(self, verdict=verdict, open_points=points)
-        points = spoiling
+        points = [*spoiling, *self.doubts]
         if any(each.finding is Finding.WRONG and not each.status for each in self.changes):
             points.append(
                 "Wrong data fails a driver for as long as its run is stored: if it had another "
@@ -195,6 +197,7 @@ _REMEDIES = {
     "Mend the cause, or leave it out with --without.",
     Finding.MISSING: "Missing on the new side: {}. Measure it, or leave it out with --without.",
     Finding.UNMATCHED: "No figure on the old side: {}. Measure it, or leave it out with --without.",
+    Finding.SET_ASIDE: "Worse in a run that is left out: {}. Measure it again.",
     Finding.UNBOUNDED: "Past the limit at times: {}. Measure it again.",
     Finding.HOST_MOVED: "The host is in another state, as work that makes no call to what changed "
     "is past its limit: {}.",

@@ -60,8 +60,9 @@ class Changed:
     driver: bool
     libraries: tuple[Difference, ...]
     """The CUDA libraries and the plugins that differ between the sides' latest runs."""
-    is_all: bool
-    """Whether those are all that differ, in any run, and so show which metrics are controls."""
+    has_controls: bool
+    """Whether those are all that differ, in any run. Where nothing that is measured calls them,
+    no metric is a control: whatever moved it is what the user wants to hear of."""
 
     @classmethod
     def between(cls, old: Sequence[Run], new: Sequence[Run]) -> Self:
@@ -71,17 +72,16 @@ class Changed:
         libraries = tuple(each for each in latest if each.is_library)
         named = {KERNEL_DRIVER, CARD, *(each.what for each in libraries)}
         every = (each for run in (*old, *new) for each in differences(run, new[-1]))
-        return cls(
-            driver, libraries, after.stands_for_driver and all(d.what in named for d in every)
-        )
+        called = any(may_run(*row.key[:2], d.what) for d in libraries for row in new[-1].rows)
+        known = after.stands_for_driver and all(each.what in named for each in every)
+        return cls(driver, libraries, known and (driver or called))
 
     def runs_a_library(self, change: Change) -> bool:
         return any(may_run(change.suite, change.allocator, each.what) for each in self.libraries)
 
     def is_control(self, change: Change) -> bool:
-        """Says whether a time is known to make no call to what changed. Where nothing did, none is
-        a control: whatever moved it is what the user wants to hear of."""
-        if not (self.is_all and (self.driver or self.libraries)) or self.runs_a_library(change):
+        """Says whether a time is known to make no call to what changed."""
+        if not self.has_controls or self.runs_a_library(change):
             return False
         if not self.driver:
             return True

@@ -62,8 +62,9 @@ def gist(comparison: Comparison) -> str:
     first, *others = (change for change in comparison.changes if change.finding.fails)
     how = first.finding if first.change is None else first.reason or percent(first.change)
     text = f"{first.subject}: {how}" + (f", and {len(others)} more" if others else "")
-    libraries = comparison.changed.libraries
-    return f"{text}, with {some(map(str, libraries))}" if libraries else text
+    if comparison.changed.runs_a_library(first):
+        text += f", with {some(map(str, comparison.changed.libraries))}"
+    return text
 
 
 def _ruled_out(comparison: Comparison) -> str:
@@ -132,8 +133,9 @@ def user_mode_remark(comparison: Comparison) -> str | None:
 
 def remarks(comparison: Comparison) -> list[str]:
     found = []
-    if (changed := comparison.changed).libraries and not changed.driver:
-        found.append(f"On the same driver, with {', '.join(map(str, changed.libraries))}.")
+    if (changed := comparison.changed).libraries:
+        lead = "Beside the driver, these changed" if changed.driver else "On the same driver"
+        found.append(f"{lead}: {', '.join(map(str, changed.libraries))}.")
     if comparison.design is Design.ONE_RUN_A_SIDE:
         found.append(
             "With one run a side, the drift between runs is unknown, so intervals reach "
@@ -163,6 +165,8 @@ def opening(comparison: Comparison) -> list[str]:
         f"{units.count(compared, 'metric')} of {units.count(len(comparison.suites), 'suite')} "
         f"compared, {comparison.design}; the margin is {comparison.rule.margin * 100:g}%."
     )
+    if rows := comparison.rows_left_out:
+        covered += f" Options leave out {units.count(len(rows), 'row')}."
     lines = [*why, *comparison.open_points, settling(comparison), covered]
     return [*filter(None, [*lines, *remarks(comparison), _ruled_out(comparison)])]
 

@@ -45,8 +45,9 @@ def _with_the_rest(
     """Adds to the newest comparison what the others show, and what the runs that none used do."""
     newest, *others = every
     since = min(newest.new[0].started, after[-RUNS_A_SIDE:][0].facts.started)
-    doubts = set_aside.doubts(every, _latest(before), after, since)
-    return with_other_rows(newest, others).doubting(*doubts)
+    return set_aside.weighed_in(
+        with_other_rows(newest, others), every, _latest(before), after, since
+    )
 
 
 def _comparisons(

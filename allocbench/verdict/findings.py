@@ -19,6 +19,7 @@ class Finding(StrEnum):
     UNSTEADY = "unreliable"
     MISSING = "not measured"
     UNMATCHED = "no old figure"
+    SET_ASIDE = "worse in a run that is left out"
     UNBOUNDED = "may be over its limit"
     HOST_MOVED = "control over its limit"
     STILL_BROKEN = "fails on both sides"
@@ -68,7 +69,7 @@ class Change:
     limit: float | None = None
     """What `high` must be under for a pass."""
     role: Role | None = None
-    """As it is judged: a headline only in a headline's row, and if it is no control."""
+    """As it is judged: a headline counts as a detail outside a headline's row."""
     control: bool = False
     """Whether it makes no call to what changed, and so shows the host's state."""
     suspect: bool = False

@@ -10,6 +10,7 @@ from allocbench.text.document import Document, Heading, Table
 from allocbench.text.units import percent
 from allocbench.verdict import documents
 from allocbench.verdict.comparison import Comparison, Verdict
+from allocbench.verdict.defaults import MARGIN
 from allocbench.verdict.documents import STYLES, some
 from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.fleet import FleetVerdict, model_of
@@ -31,7 +32,8 @@ class _Shared:
     @property
     def how(self) -> str:
         """The middle host's change, unless that is not what the finding rests on."""
-        hidden = self.first.reason and abs(self.size or 0) < (self.first.limit or 0) / 2
+        slower = self.first.finding.fails and (self.size or 0) > MARGIN
+        hidden = self.first.reason and not slower
         return self.first.extent if self.size is None or hidden else percent(self.size)
 
     @property

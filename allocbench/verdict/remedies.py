@@ -30,8 +30,10 @@ def command(comparison: Comparison) -> str | None:
     elif comparison.is_night:
         words = ["nightly", *_work(comparison, []), *_rounds(comparison), *where]
         words += _each("--driver", comparison.request.get("drivers"))
+    elif comparison.doubts:
+        return None
     else:
-        narrow = [] if comparison.void or comparison.doubts else opened
+        narrow = [] if comparison.void else opened
         words = [
             "run",
             *_work(comparison, narrow),
@@ -84,7 +86,7 @@ def _work(comparison: Comparison, opened: list[Change]) -> list[str]:
 
 def _rounds(comparison: Comparison) -> list[str]:
     rounds = comparison.new[-1].rounds
-    if any(change.finding.blocks_a_pass for change in comparison.changes) and not comparison.void:
+    if any(c.finding is Finding.UNBOUNDED for c in comparison.changes) and not comparison.void:
         rounds = min(max(_LEAST_ROUNDS, 2 * rounds), _MOST_ROUNDS)
     return ["--rounds", str(max(rounds, 8))]
 

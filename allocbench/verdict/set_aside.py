@@ -2,39 +2,48 @@
 but what they show keeps it from passing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from allocbench.store.history import StoredRun
 from allocbench.store.run import Facts, Run
 from allocbench.verdict.comparison import Comparison, compare, damaged
 from allocbench.verdict.differences import alike, differences
-from allocbench.verdict.findings import Change, Finding
+from allocbench.verdict.findings import Change, Finding, worst_first
 from allocbench.verdict.rule import Design
 
 _MOST_RUNS = 10  # there may be a year of disturbed nights
 
 
-def doubts(
-    made: Sequence[Comparison], old: Sequence[StoredRun], after: Sequence[StoredRun], since: str
-) -> Iterator[str]:
-    """`made` has the newest comparison first. Any damage counts, and other flaws from `since`."""
-    newest = made[0]
-    counted = [each for each in made if each is newest or not (each.void or each.doubts)]
+def weighed_in(
+    verdict: Comparison,
+    made: Sequence[Comparison],
+    old: Sequence[StoredRun],
+    after: Sequence[StoredRun],
+    since: str,
+) -> Comparison:
+    """Adds to a verdict what the runs in `after` show that none of `made` has judged. Any damage
+    counts, and other trouble from `since`."""
+    counted = [verdict, *(each for each in made if not (each.void or each.doubts))]
     used = {facts.id for each in counted for facts in each.new}
     unused = [entry for entry in after if entry.facts.id not in used]
-    yield from (damaged(entry.facts, entry.damage[0]) for entry in unused if entry.damage)
-    if not (recent := [entry for entry in unused if entry.facts.started >= since][-_MOST_RUNS:]):
-        return
-    olds = [entry.load_processes() for entry in old]
-    latest = next(e for e in after if e.facts.id == newest.new[-1].id).load_summary()
-    for run in (entry.load_processes() for entry in reversed(recent)):
-        if why := _why_set_aside(run, latest):
-            like = [each for each in olds if alike(each, run)] or olds
-            trouble = _trouble(compare(like, [run], newest.rule), newest.new[-1])
-            if shown := [change for change in trouble if not _settled(change, run.facts, counted)]:
-                yield (
-                    f"Run {run.facts.id[:8]} is left out, as it {why}, but shows "
-                    f"{shown[0].subject} ({shown[0].extent}): measure that again."
-                )
+    found: dict[str, Change] = {}
+    if recent := [entry for entry in unused if entry.facts.started >= since][-_MOST_RUNS:]:
+        olds = [entry.load_processes() for entry in old]
+        latest = next(e for e in after if e.facts.id == verdict.new[-1].id).load_summary()
+        for run in (entry.load_processes() for entry in recent):
+            found |= {c.subject: c for c in _shown(run, olds, latest, counted)}
+    changes = sorted([*verdict.changes, *found.values()], key=worst_first)
+    damage = (damaged(entry.facts, entry.damage[0]) for entry in unused if entry.damage)
+    return replace(verdict, changes=changes).concluded().doubting(*damage)
+
+
+def _shown(run: Run, olds: list[Run], latest: Run, made: Sequence[Comparison]) -> Iterator[Change]:
+    if why := _why_set_aside(run, latest):
+        like = [each for each in olds if alike(each, run)] or olds
+        for change in _trouble(compare(like, [run], made[0].rule), latest.facts):
+            if not _settled(change, run.facts, made[1:]):
+                reason = f"run {run.facts.id[:8]} {why}, and shows {change.extent}"
+                yield Change(*change.row, Finding.SET_ASIDE, reason, change.metric)
 
 
 def _why_set_aside(run: Run, latest: Run) -> str | None:

@@ -39,7 +39,7 @@ class Shift(NamedTuple):
     above: float = 0
     """How far each bound moves out because the sides' CPUs ran at different speeds."""
     unseen: float = 0
-    """How far the lower bound moves out for drift that one run a side can't show."""
+    """How far the lower bound moves out for drift that the runs can't show."""
     host: float = 0
     """How far it moves out because the controls slowed down too."""
 

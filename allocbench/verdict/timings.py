@@ -20,7 +20,8 @@ SUSPECT_P = 0.10
 GROSS_MARGIN, GROSS_SYSTEM_MARGIN = 0.5, 1.0
 """The slowdowns, as shares, that fail any metric with one run a side."""
 UNSEEN_DRIFT = 0.08
-"""What one run a side takes off a lower bound: most real headlines drifted by less."""
+"""What comes off a lower bound where the runs can't show their drift. Most real headlines moved
+by less between machines."""
 _SHOWN_PERCENTILES = 5, 95  # of a run's references; beyond those are single interruptions
 _SLOW, _STALLED = 2, 4
 """A process is slow, or has stalled, at this many times what a detail's limit allows."""
@@ -55,7 +56,9 @@ class HostState:
 class Timings:
     """Fills in each timing's change, and sums up the host's state in `host`."""
 
-    def __init__(self, timings: Sequence[Timing], design: Design, rule: Rule) -> None:
+    def __init__(
+        self, timings: Sequence[Timing], design: Design, rule: Rule, drift_is_seen: bool
+    ) -> None:
         self._timings, self._design, self._rule = timings, design, rule
         values, self._references = shifts.stack([each.sides for each in timings])
         self._declared = np.array([each.cpu_exponent for each in timings], float)
@@ -68,6 +71,7 @@ class Timings:
         self._timed = np.array([each.sides[OLD][0].references[0] != 1 for each in timings])
         self._shown = self._speeds_shown()
         self._allowances = np.zeros((len(timings), 2))
+        self._allowances[:, 0] = 0 if drift_is_seen else UNSEEN_DRIFT
 
         controls = self._allow_for_the_host(self._shifts(self._pooled))
         pooled = self._shifts(self._pooled)
@@ -114,9 +118,7 @@ class Timings:
         return [Shift(*each) for each in columns.tolist()]
 
     def _allow_for_the_host(self, pooled: list[Shift]) -> float | None:
-        """Lowers the bounds by the drift that may be there. Returns the middle control's change."""
-        if self._design is Design.ONE_RUN_A_SIDE:
-            self._allowances[:, 0] = UNSEEN_DRIFT
+        """Lowers the bounds by what the controls have lost. Returns the middle one's change."""
         on_cpu = [(i, t.change) for i, t in enumerate(self._timings) if t.cpu_exponent]
         if not (controls := [(pooled[i], change) for i, change in on_cpu if change.control]):
             return None
@@ -244,7 +246,7 @@ def _doubt(change: Change, reason: str) -> None:
 
 
 def _as_control(change: Change) -> None:
-    """A control never fails. One that has moved past its wide limit leaves the host in doubt."""
+    """A control never fails. One that has moved past its limit leaves the host in doubt."""
     doubted = change.reason is not None and change.finding.blocks_a_pass
     if doubted or (change.change or 0) > (change.limit or 0):
         change.finding, change.suspect = Finding.HOST_MOVED, True

@@ -129,11 +129,11 @@ def test_a_fleets_nights_are_pooled_and_fit_one_screen(tmp_path):
 
 
 def test_a_stopped_night_says_so_and_run_finishes_it_as_a_night(cli):
-    work = ["-shot_load", "--workload", cli.model([512] * 20), "-aasync-pool", "--rounds=5"]
+    work = ["-shot_load", "--workload", cli.model([512] * 20), "-aasync-pool", "--rounds=3"]
     work += ["--margin=200%", "--limit=2000%", "--system-limit=2000%", "--host=h", "--no-report"]
     cli("nightly", *work, *cli.driver(devices=1))
     good = Night.load(cli.results, "h")
-    slow = cli.driver("b", "590.1", devices=1, slow="cuMemAllocFromPoolAsync:2000")
+    slow = cli.driver("b", "590.1", devices=1, slow="cuMemAllocFromPoolAsync:1000")
     with cli.start("nightly", *work, *slow) as process:
         wait_for(lambda: len(list(cli.results.glob("h/*.jsonl"))) == 2)
         process.send_signal(signal.SIGTERM)

@@ -166,6 +166,7 @@ def drop_declaration(run):
         (drop_declaration, ["unload"]),
         (lambda run: run.probes.clear(), ["probe pools"]),
         (lambda run: edit(rows_of([run], POOL), "unload", lambda x: 0), [f"{POOL} unload"]),
+        (lambda run: run.rows[5].samples[2].metrics.pop("per_call"), ["some processes"]),
         (lambda run: run.rows[5].samples.pop(), ["samples are missing"]),
     ],
 )
@@ -325,6 +326,7 @@ def test_controls_that_slow_down_too_show_in_the_interval(sides):
         ("580.178.04", None, PASS),
         ("580.178.04", "churn rmm-pool", FAIL),
         ("580.178.04", "churn cuda-malloc", PASS),
+        ("580.178.04", "churn async-pool:release=max", INCONCLUSIVE),
         (NEW, "churn rmm-pool", INCONCLUSIVE),
         (NEW, "churn async-pool:release=max", FAIL),
     ],
@@ -334,7 +336,17 @@ def test_a_new_library_is_judged_and_named(driver, label, verdict):
     sides.scale(label, "per_call", 1.4)
     for run in sides.new:
         run.environment["libraries"]["rmm-cu13"] = "27.2.0"
-    says(sides.compared(), verdict, "rmm-cu13")
+    says(made := sides.compared(), verdict)
+    assert "rmm-cu13" in "".join(documents.opening(made)[:4])
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, PASS), (1.4, FAIL)])
+def test_a_library_that_no_row_runs_makes_no_controls(factor, verdict):
+    sides = Sides(None, driver="580.178.04")
+    sides.scale(POOL, "warm_load", factor)
+    for run in sides.new:
+        run.environment["libraries"]["torch"] = "2.12.0"
+    says(sides.compared(), verdict, "torch 2.11.0 → 2.12.0")
 
 
 def test_a_new_build_of_a_plugin_is_judged_and_named():
@@ -424,6 +436,15 @@ def test_summaries_give_the_runs_verdict_and_older_ones_are_read_past(sides):
 def test_no_pair_of_real_runs_fails(group):
     verdicts = [compare([real(a)], [real(b)], Rule()).verdict for a, b in permutations(group, 2)]
     assert FAIL not in verdicts
+
+
+@pytest.mark.parametrize("nights", [1, 3])
+def test_nor_do_the_nights_of_one_machine_against_those_of_the_other(nights):
+    """The second machine's copies take 15% longer. With many nights, only its UUID says why."""
+    old, new = ([copy(real(each), 0) for each in ids * nights] for ids in (H100[2:], H100[:2]))
+    for run in (old + new) * (nights > 1):
+        run.environment["gpus"] = [{"uuid": str(any(run is each for each in old))}]
+    assert compare(old, new, Rule()).verdict is not FAIL
 
 
 @pytest.mark.slow
