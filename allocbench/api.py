@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocators.errors import SpecError
-from allocators.settings import Parser, one_of, positive_size, whole
-from allocbench.errors import Exit, Refusal
+from allocators.settings import one_of, positive_size, whole
+from allocbench.errors import Exit, Refusal, parsed
 from allocbench.results import export, labels
 from allocbench.saving import check_writable
 from allocbench.store import opening
@@ -87,13 +87,6 @@ def _each(given: StrPath | Sequence[StrPath]) -> list[str]:
     ]
 
 
-def _parsed(option: str, value: object, parse: Parser) -> Any:
-    try:
-        return parse(str(value))
-    except ValueError as error:
-        raise Refusal(f"--{option}: {error}") from None
-
-
 def _rule(**shares: float | None) -> tuple[Rule, list[str]]:
     """The rule with those of the shares that were given, and their names."""
     from allocbench.verdict.changes import Rule
@@ -106,7 +99,7 @@ def run(
     suites: StrPath | Sequence[StrPath] = (),
     allocators: str | Sequence[str] = (),
     *,
-    profile: str = "quick",
+    profile: str | None = None,
     extra_allocators: str | Sequence[str] = (),
     without: str | Sequence[str] = (),
     workload: StrPath | None = None,
@@ -115,6 +108,13 @@ def run(
     pythons: StrPath | Sequence[StrPath] = (),
     old: str | None = None,
     new: str | None = None,
+    program: str | None = None,
+    tries: str | Sequence[str] = (),
+    metrics: str | Sequence[str] = (),
+    higher: str | Sequence[str] = (),
+    same: str | None = None,
+    ready: str | None = None,
+    load: str | None = None,
     rounds: int | None = None,
     timeout: float | None = None,
     resume: bool = False,
@@ -132,11 +132,12 @@ def run(
     """
     from allocbench.nightly import night
     from allocbench.runner.measuring import RunOptions
+    from allocbench.runner.program_suite import stored_options
     from allocbench.runner.request import Request
     from allocbench.verdict.comparing import Judgement
 
     request = Request(
-        profile=profile,
+        profile=profile or ("quick" if program is None else "standard"),
         suites=_each(suites),
         allocators=_each(allocators),
         extra_allocators=_each(extra_allocators),
@@ -149,6 +150,9 @@ def run(
         pythons=_each(pythons),
         old=old,
         new=new,
+        program=stored_options(
+            program, _each(tries), _each(metrics), _each(higher), same, ready, load
+        ),
     )
     options = RunOptions(Path(results), host or "", allow_busy, resume=resume)
     with _refusing():
@@ -243,16 +247,16 @@ def recommend(
 
     with _refusing():
         limit = (
-            None if memory_limit is None else _parsed("memory-limit", memory_limit, positive_size)
+            None if memory_limit is None else parsed("memory-limit", memory_limit, positive_size)
         )
-        rounds = _parsed("rounds", rounds, whole(2, 1000))
+        rounds = parsed("rounds", rounds, whole(2, 1000))
         question = Question(
-            goal=Goal(_parsed("goal", goal, one_of(*(each.value for each in Goal)))),
+            goal=Goal(parsed("goal", goal, one_of(*(each.value for each in Goal)))),
             framework=None if framework is None else named(framework),
             memory_limit_bytes=limit,
-            rate=_parsed("rate", rate, whole(0, 100_000)),
-            kernel_us=_parsed("kernel-us", kernel_us, whole(1, 10**6)),
-            scale=_parsed("scale", scale, scale_factor),
+            rate=parsed("rate", rate, whole(0, 100_000)),
+            kernel_us=parsed("kernel-us", kernel_us, whole(1, 10**6)),
+            scale=parsed("scale", scale, scale_factor),
             workload=Workload.read(_each(files)),
         )
         where = (devices, _each(driver or ()), timeout, allow_busy, Path(results))

@@ -1,8 +1,12 @@
 """Exit codes, and the errors that the command line turns into one line and exit code 2."""
 
+from collections.abc import Callable
 from enum import IntEnum
+from typing import TypeVar
 
 from allocators.errors import SpecError
+
+T = TypeVar("T")
 
 
 class Exit(IntEnum):
@@ -17,3 +21,11 @@ class Refusal(Exception):
 
 
 EXPECTED = (Refusal, SpecError)
+
+
+def parsed(option: str, value: object, parse: Callable[[str], T]) -> T:
+    """Reads an option's value, and names the option if that fails."""
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise Refusal(f"--{option}: {error}") from None

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import native_builds
 import pytest
 import standin
 from commands import Cli
@@ -68,6 +69,12 @@ def on_standin(tmp_path):
             child.close()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def program():
+    """native/program.c, built."""
+    return native_builds.program()
 
 
 def compiled_plugin(name, folder):

@@ -12,6 +12,9 @@ BYTES_MARGIN = 0.02
 FIRST_PASS_MARGIN = 0.25
 """Cold times differ by up to this much between processes."""
 STUTTER_RATIO = 1.2
+CALLS_WEIGHT = 0.1
+"""Allocators' own times differ by factors of a hundred and their peaks by tens of percent, so for
+those `balanced` trades half the time for 7% more memory."""
 
 
 class Goal(StrEnum):
@@ -19,11 +22,10 @@ class Goal(StrEnum):
     MEMORY = "memory"
     BALANCED = "balanced"
 
-    def cost(self, seconds: float, nbytes: float) -> float:
-        """Returns the figure to minimise. Allocators' times differ by factors of a hundred and
-        their peaks by tens of percent, so `balanced` trades half the time for 7% more memory."""
+    def cost(self, seconds: float, nbytes: float, time_weight: float = CALLS_WEIGHT) -> float:
+        """Returns the figure to minimise."""
         if self is Goal.BALANCED:
-            return float(nbytes * seconds**0.1)
+            return float(nbytes * seconds**time_weight)
         return seconds if self is Goal.LATENCY else nbytes
 
     @property
@@ -42,6 +44,8 @@ class Candidate:
     request_p99s: list[float] = field(default_factory=list)
     flattered: bool = False
     """The suite leaves out what would make it slow."""
+    time_weight: float = CALLS_WEIGHT
+    """1 for a whole program's time, which `balanced` then weighs as it does memory."""
 
     @property
     def seconds(self) -> float:
@@ -52,7 +56,8 @@ class Candidate:
         return int(max(self.peaks))
 
     def costs(self, goal: Goal) -> list[float]:
-        return [goal.cost(*pair) for pair in zip(self.times, self.peaks, strict=True)]
+        pairs = zip(self.times, self.peaks, strict=True)
+        return [goal.cost(*pair, self.time_weight) for pair in pairs]
 
 
 def stutters(one: Candidate, among: Sequence[Candidate]) -> bool:
@@ -94,12 +99,12 @@ def _best(candidates: list[Candidate], goal: Goal) -> Candidate:
     return candidates[0]
 
 
+def surely_less(ratio: Estimate, margin: float) -> bool:
+    return ratio.high < 1 and ratio.value < 1 / (1 + margin)
+
+
 def beats(challenger: Candidate, default: Candidate, goal: Goal) -> bool:
     """Whether it is surely better for the goal, or as good for that and surely better otherwise."""
-
-    def surely_less(ratio: Estimate, margin: float) -> bool:
-        return ratio.high < 1 and ratio.value < 1 / (1 + margin)
-
     pair = (challenger, default)
     if goal is not Goal.MEMORY and any(stutters(each, pair) for each in pair):
         return stutters(default, pair)
@@ -109,6 +114,20 @@ def beats(challenger: Candidate, default: Candidate, goal: Goal) -> bool:
         and (
             surely_less(ratio_interval(challenger.times, default.times), TIE_MARGIN)
             or challenger.peak_bytes * (1 + BYTES_MARGIN) < default.peak_bytes
+        )
+    )
+
+
+def surely_beats(challenger: Candidate, default: Candidate, goal: Goal) -> bool:
+    """As `beats`, for a program, whose peak is as noisy as its time. To win by the other figure,
+    the challenger must also be surely within two margins for the goal."""
+    cost = ratio_interval(challenger.costs(goal), default.costs(goal))
+    return surely_less(cost, goal.margin) or (
+        cost.value <= 1 + goal.margin
+        and cost.high <= 1 + 2 * goal.margin
+        and (
+            surely_less(ratio_interval(challenger.times, default.times), TIE_MARGIN)
+            or surely_less(ratio_interval(challenger.peaks, default.peaks), BYTES_MARGIN)
         )
     )
 

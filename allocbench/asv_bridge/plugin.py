@@ -10,7 +10,7 @@ from asv.environment import ExistingEnvironment
 from asv.repo import NoSuchNameError, Repo
 from asv.util import UserError
 
-from allocbench.asv_bridge import commands
+from allocbench.asv_bridge import commands, programs
 from allocbench.asv_bridge.catalogue import all_benchmarks
 from allocbench.asv_bridge.run_record import ENVIRONMENT_NAME, timestamp_ms
 from allocbench.errors import Refusal
@@ -41,11 +41,13 @@ def setup() -> None:
 
 
 def _load_benchmarks(conf: Any, regex: Any = None) -> Any:
-    """Falls back on the catalogue. Git leaves out the stored list, which any host may write."""
+    """Falls back on the catalogue. Git leaves out the stored list, which any host may write.
+    The benchmarks of users' programs are listed beside their runs."""
     try:
-        return _stock_load(conf, regex)
+        listed = [*_stock_load(conf).values()]
     except UserError:
-        return Benchmarks(conf, all_benchmarks().values(), regex)
+        listed = [*all_benchmarks().values()]
+    return Benchmarks(conf, listed + programs.kept(Path(conf.results_dir)), regex)
 
 
 class ThisPython(ExistingEnvironment):

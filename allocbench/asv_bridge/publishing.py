@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from allocbench.asv_bridge import plugin, scripts
-from allocbench.asv_bridge.catalogue import describe, known_case, tracked_metrics
-from allocbench.asv_bridge.run_record import Cell, Cells, write_benchmarks, write_result
+from allocbench.asv_bridge import plugin, programs, scripts
+from allocbench.asv_bridge.catalogue import describe, tracked_metrics
+from allocbench.asv_bridge.run_record import Cell, Cells, place, write_benchmarks, write_result
 from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
 from allocbench.results.ranking import usual_reference
@@ -25,7 +25,7 @@ from allocbench.store.files import RunFile
 from allocbench.store.history import History
 from allocbench.store.levels import Level, levels
 from allocbench.store.opening import summaries
-from allocbench.store.run import Facts, Run, Status
+from allocbench.store.run import PROGRAM, Facts, Role, Run, Status
 
 MOST_RUNS = 200
 _NORMAL_99 = 2.576  # 99% of a normal distribution lies within this many standard deviations
@@ -51,18 +51,19 @@ def published(history: History) -> Iterator[tuple[Path, int] | None]:
 
 
 def _stage(history: History, folder: Path) -> int:
-    runs = [
-        (_plain_facts(run.facts), cells)
-        for entries in sampling.by_host(history, MOST_RUNS).values()
-        for run, cells in _cells(summaries(entries[::-1]))
-        if cells
-    ]
+    runs, with_programs = list[tuple[Facts, Cells]](), list[Run]()
+    for entries in sampling.by_host(history, MOST_RUNS).values():
+        for run, cells in _cells(summaries(entries[::-1])):
+            runs += [(_plain_facts(run.facts), cells)] if cells else []
+            with_programs += [replace(run, rows=[r for r in run.rows if r.suite == PROGRAM])]
+    own = programs.benchmarks_of(with_programs)
     seen: Cells = {}
     for _, cells in runs:
         for key, found in cells.items():
             seen.setdefault(key, {}).update(found)
     benchmarks = {
-        key: describe(suites()[key[0]], key[1], found) | {"pretty_name": ": ".join(key)}
+        key: (own.get(key) or describe(suites()[key[0]], key[1], found))
+        | {"pretty_name": ": ".join(map(programs.plain, key))}
         for key, found in seen.items()
     }
     write_benchmarks(folder, benchmarks)
@@ -83,13 +84,14 @@ def _cells(newest_first: Iterator[Run]) -> Iterator[tuple[Run, Cells]]:
         reference = usual_reference(run.rows) if reference == 1 else reference
         cells: Cells = {}
         for row in run.rows:
-            case = known_case(row) if row.samples else None
-            if case and workloads.setdefault(row.key, row.workload_hash) == row.workload_hash:
-                tracked = tracked_metrics(suites()[row.suite])
+            at = place(row) if row.samples else None
+            if at and workloads.setdefault(row.key, row.workload_hash) == row.workload_hash:
+                declared = run.suites[row.suite].metrics
+                judged = [name for name in declared if declared[name].role is not Role.CONTEXT]
+                tracked = judged if row.suite == PROGRAM else tracked_metrics(suites()[row.suite])
                 for metric, level in levels(row.samples if row.status is Status.OK else ()).items():
                     if metric in tracked:
-                        found = cells.setdefault((row.suite, metric), {})
-                        found[row.allocator, case] = _cell(level, reference)
+                        cells.setdefault((at[0], metric), {})[at[1]] = _cell(level, reference)
         yield run, cells
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from asv_runner.statistics import compute_stats
 
+from allocbench.asv_bridge import programs
 from allocbench.asv_bridge.catalogue import Benchmark, all_benchmarks, known_case
 from allocbench.saving import write_whole
-from allocbench.store.run import Facts, Run, Status
+from allocbench.store.run import PROGRAM, Facts, Row, Run, Status
 
 ENVIRONMENT_NAME = "allocbench"
 
@@ -29,24 +30,33 @@ def timestamp_ms(facts: Facts) -> int:
     return round(datetime.fromisoformat(facts.started).timestamp() * 1000)
 
 
+def place(row: Row) -> tuple[str, tuple[str, str]] | None:
+    """Returns a row's suite in asv, and its allocator and case there, unless asv has no such row."""
+    if row.suite == PROGRAM:
+        return programs.place(row)
+    return (row.suite, (row.allocator, case)) if (case := known_case(row)) else None
+
+
 def record(results: Path, path: Path, run: Run) -> bool:
     """Writes asv's files beside a run. Returns False if the catalogue has none of its rows, or the
     run is no part of its host's history."""
     if not run.facts.stands_for_driver:
         return False
-    benchmarks = all_benchmarks()
+    shared, own = all_benchmarks(), programs.benchmarks_of([run])
+    benchmarks = shared | own
     cells: Cells = {}
     for row in run.rows:
-        if row.status is not Status.SKIPPED and (case := known_case(row)):
-            values = row.values()
+        if row.status is not Status.SKIPPED and (found := place(row)):
+            values, (suite, at) = row.values(), found
             for metric in values or run.suites[row.suite].metrics:
-                if (row.suite, metric) in benchmarks:
+                if (suite, metric) in benchmarks:
                     cell = _cell([each.value for each in values.get(metric, ())])
-                    cells.setdefault((row.suite, metric), {})[row.allocator, case] = cell
+                    cells.setdefault((suite, metric), {})[at] = cell
     if cells:
         # A change in any field starts a new series, which is right for these and for nothing else.
         devices = ",".join(map(str, run.environment["devices"])) or "none"
-        write_benchmarks(results, benchmarks)
+        write_benchmarks(results, shared)
+        programs.keep(path, own)
         write_result(path.parent, run.facts, {"devices": devices, "python": "3"}, benchmarks, cells)
     return bool(cells)
 

@@ -24,6 +24,7 @@ from allocbench.cli import (
     run,
     show,
     streams,
+    trial,
 )
 from allocbench.errors import EXPECTED, Exit
 from allocbench.text import messages
@@ -38,6 +39,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _SUMMARIES: dict[Callable[..., None], str] = {
+    trial.trial: "Run your program on each allocator, and say which to deploy.",
     run.run: "Measure, and print each suite's ranking.",
     show.show: "Print a stored run.",
     doctor.doctor: "Say what can run here, and how the driver behaves.",
@@ -52,7 +54,7 @@ _SUMMARIES: dict[Callable[..., None], str] = {
 }
 for command, summary in _SUMMARIES.items():
     # What follows a program's name is that program's own.
-    settings = {"allow_interspersed_args": command not in (record.record, exec.exec)}
+    settings = {"allow_interspersed_args": command not in (record.record, exec.exec, trial.trial)}
     app.command(short_help=summary, context_settings=settings)(groups.expanded(command))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from allocbench.cli import options
+from allocbench.cli.program_options import ProgramOptions
 
 if TYPE_CHECKING:
     from allocbench.runner.request import Request
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MeasuringOptions:
+class MeasuringOptions(ProgramOptions):
     profile: Annotated[
         str | None,
         Option("--profile", metavar="quick|standard", help="What to measure, and how often."),
@@ -32,6 +33,10 @@ class MeasuringOptions:
     without: Annotated[
         list[str] | None,
         Option("--without", metavar="NAME", help="Leaves out an allocator, whatever its settings."),
+    ] = None
+    program: Annotated[
+        str | None,
+        Option("--program", metavar="'COMMAND'", help="Your own program, as the suite `program`."),
     ] = None
     workload: Annotated[
         str | None,
@@ -61,8 +66,10 @@ class MeasuringOptions:
     results: options.Results = options.DEFAULT_RESULTS
 
     def request(self, usual_profile: str) -> "Request":
+        from allocbench.runner.program_suite import stored_options
         from allocbench.runner.request import Request
 
+        lists = (self.tries or [], self.metrics or [], self.higher or [])
         return Request(
             profile=self.profile or usual_profile,
             suites=self.suites or [],
@@ -74,6 +81,7 @@ class MeasuringOptions:
             rounds=self.rounds,
             timeout=self.timeout,
             left_out=self.without or [],
+            program=stored_options(self.program, *lists, self.same, self.ready, self.load),
         )
 
     def rule(self) -> "Rule":

@@ -25,8 +25,8 @@ def run(
 ) -> None:
     """Measure, record through asv, and print each suite's ranking.
 
-    The profile is quick unless one is named, and `allocbench doctor` lists the suites and the
-    allocators. With several of --driver or of --python, or with --old and --new, end with the
+    The profile is quick, or standard with --program, unless one is named. `allocbench doctor` lists
+    the suites and the allocators. With several of --driver or of --python, or with --old and --new, end with the
     verdict on each against the first.
     """
     from allocbench import api
@@ -38,7 +38,7 @@ def run(
     measured = api.run(
         given.suites or (),
         given.allocators or (),
-        profile=given.profile or "quick",
+        profile=given.profile,
         extra_allocators=given.extra or (),
         without=given.without or (),
         workload=given.workload,
@@ -47,6 +47,13 @@ def run(
         pythons=pythons or (),
         old=old,
         new=new,
+        program=given.program,
+        tries=given.tries or (),
+        metrics=given.metrics or (),
+        higher=given.higher or (),
+        same=given.same,
+        ready=given.ready,
+        load=given.load,
         rounds=given.rounds,
         timeout=given.timeout,
         resume=given.resume,

@@ -43,6 +43,8 @@ class Framework:
     """By the backend's name."""
     offers: tuple[str, ...] = ()
     """The candidates that it brings, plain ones first. `{1.1}` is 1.1 times the requested peak."""
+    trials: tuple[str, ...] = ()
+    """The candidates that `trial` runs a program under, the likeliest to help first."""
     library: str = ""
     """Part of the path of a shared library that only a process with this framework loads."""
     in_use: str = ""

@@ -109,6 +109,7 @@ FRAMEWORK = Framework(
     name="cuda",
     title="C++",
     default="cuda-malloc",
+    trials=("best-fit", "async-pool:release=max", "host-caching"),
     recipes={
         "cuda-malloc": Recipe("cpp", lambda spec: _PLAIN, memory_caveats),
         "async-pool": Recipe("cpp", _async_lines, memory_caveats, ("release", "prime")),

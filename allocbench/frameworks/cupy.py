@@ -46,6 +46,7 @@ FRAMEWORK = Framework(
     name="cupy",
     title="CuPy",
     default="cupy-pool",
+    trials=("async-pool:release=max", "rmm-pool", "cuda-malloc"),
     library="cupy/cuda/memory.",
     in_use="cupy.cuda.get_allocator()",
     recipes={

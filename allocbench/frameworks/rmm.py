@@ -58,7 +58,8 @@ FRAMEWORK = Framework(
     name="rmm",
     title="RMM",
     default="cuda-malloc",
-    library="librmm",
+    trials=("rmm-pool", "async-pool:release=max", "rmm-binning"),
+    library="rmm/pylibrmm/",
     in_use="rmm.mr.get_per_device_resource(0)",
     recipes={
         "cuda-malloc": Recipe("python", lines, memory_caveats),

@@ -10,7 +10,7 @@ from allocbench.results.ranking import BASELINE
 
 FRAMEWORKS: dict[str, Framework] = {
     name: import_module(f"{__package__}.{name}").FRAMEWORK
-    for name in ("torch", "cupy", "rmm", "cuda")
+    for name in ("torch", "jax", "cupy", "rmm", "cuda")
 }
 
 

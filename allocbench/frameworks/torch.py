@@ -59,6 +59,10 @@ FRAMEWORK = Framework(
     name="torch",
     title="PyTorch",
     default="torch",
+    trials=(
+        *("torch:expandable=true", "torch:backend=cudaMallocAsync", "torch:roundup=4"),
+        *("torch:max_split=512MiB", "torch"),
+    ),
     library="libc10_cuda",
     recipes={
         "torch": Recipe("shell", _lines, _caveats, _SETTINGS, _variables, shown_by=_shown_by),

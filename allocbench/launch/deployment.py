@@ -26,7 +26,7 @@ SERVED = {
     "plugin": ("path", "alloc", "free"),
 }
 """The allocators in `front/backends.h`, and the settings that they take there."""
-_PLAIN = FRAMEWORKS["cuda"]
+PLAIN = FRAMEWORKS["cuda"]
 _LOAD = "import ctypes, sys; plugin = ctypes.CDLL(sys.argv[1]); [plugin[n] for n in sys.argv[2:]]"
 
 
@@ -35,6 +35,10 @@ class Deployment:
     allocator: str
     framework: Framework
     variables: Mapping[str, str]
+    is_users: bool = False
+    """Its variables are the user's own, and `allocator` is only their name."""
+    plugin: str | None = None
+    """The path of the library that it loads."""
 
     @property
     def is_served(self) -> bool:
@@ -91,12 +95,13 @@ def deployment(allocator: str, framework: str | None = None) -> Deployment:
     allocator = allocator.strip()
     owner = named(framework) if framework else _owner_of(name_of(allocator))
     text, defers = _without_deferring(allocator)
-    if owner is _PLAIN and (defers or text != _PLAIN.default):
+    if owner is PLAIN and (defers or text != PLAIN.default):
         served = {"ALLOCBENCH_ALLOCATOR": _for_the_library(text, defers)}
-        return Deployment(allocator, owner, front_library.preload() | served)
+        plugin = Spec.parse(text).traits.plugin
+        return Deployment(allocator, owner, front_library.preload() | served, plugin=plugin)
     if defers:
         raise Refusal(f"{DEFERRED} is for {', '.join(SERVED)}, and not for {owner.title}'s options")
-    if owner is _PLAIN:
+    if owner is PLAIN:
         return Deployment(allocator, owner, {})
     _parsed(text, owner)
     if (variables := owner.environment(text)) is not None:
@@ -109,8 +114,10 @@ def deployment(allocator: str, framework: str | None = None) -> Deployment:
 
 
 def _owner_of(name: str) -> Framework:
-    owners = (each for each in FRAMEWORKS.values() if name in map(name_of, each.offers))
-    return _PLAIN if name in SERVED else next(owners, _PLAIN)
+    owners = (
+        each for each in FRAMEWORKS.values() if name in map(name_of, (each.name, *each.offers))
+    )
+    return PLAIN if name in SERVED else next(owners, PLAIN)
 
 
 def _without_deferring(allocator: str) -> tuple[str, bool]:
@@ -135,7 +142,7 @@ def _parsed(text: str, owner: Framework) -> Spec:
 
 def _for_the_library(text: str, defers: bool) -> str:
     """Writes a spec with the plain values that `front/spec.h` reads."""
-    spec = _parsed(text, _PLAIN)
+    spec = _parsed(text, PLAIN)
     if spec.name not in SERVED:
         raise Refusal(f"{spec.name} can't serve a program's cudaMalloc; use {', '.join(SERVED)}")
     if others := spec.settings.keys() - set(SERVED[spec.name]):

@@ -9,7 +9,7 @@ from allocbench.errors import Refusal
 
 LIBRARY = Path(__file__).resolve().with_name("front") / "liballocbench.so"
 SITE = LIBRARY.parents[1] / "site"
-_LISTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
+LISTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def preload() -> dict[str, str]:
@@ -27,7 +27,7 @@ def joined(*parts: Mapping[str, str]) -> dict[str, str]:
     """Later variables replace earlier ones, but go in front of them in a list of paths."""
     variables: dict[str, str] = {}
     for name, value in (item for part in parts for item in part.items()):
-        earlier = variables.get(name) if name in _LISTS else None
+        earlier = variables.get(name) if name in LISTS else None
         variables[name] = f"{value}:{earlier}" if earlier else value
     return variables
 

@@ -14,6 +14,7 @@ from typing import Self
 from allocators.settings import name_of
 from allocbench.errors import EXPECTED, Refusal
 from allocbench.measure.suite import Suite, suite_in, suites
+from allocbench.store.run import PROGRAM
 
 
 def split_path(spec: str) -> tuple[str, str] | None:
@@ -33,7 +34,7 @@ class SuiteFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        if path.stem in suites():
+        if path.stem in (*suites(), PROGRAM):
             raise Refusal(f"{path} has the name of a built-in suite; rename the file")
         if not re.fullmatch(r"\w[\w-]*", path.stem):
             raise Refusal(f"{path} names its suite, so use only letters, digits, _ and - in it")

@@ -30,6 +30,10 @@ class Job:
     def load_suite(self) -> Suite:
         return self.file.load() if self.file else suites()[self.suite]
 
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return self.load_suite().kernels
+
 
 @dataclass(frozen=True)
 class WorkerConfig:

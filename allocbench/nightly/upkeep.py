@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from allocbench.errors import Refusal
 from allocbench.nightly import baselines
 from allocbench.saving import writing
-from allocbench.store.files import SUMMARY_SUFFIX
+from allocbench.store.files import BENCHMARKS_SUFFIX, SUMMARY_SUFFIX
 from allocbench.store.history import History, StoredRun
 from allocbench.store.run import Status
 
@@ -46,6 +46,7 @@ def prune(history: History, host: str, days: int) -> int:
     for entry in stale:
         # asv's file goes first: it can't publish a result whose run is gone.
         with writing(entry.path):
-            for path in (entry.asv_path, entry.path.with_suffix(SUMMARY_SUFFIX), entry.path):
+            beside = map(entry.path.with_suffix, (BENCHMARKS_SUFFIX, SUMMARY_SUFFIX))
+            for path in (entry.asv_path, *beside, entry.path):
                 path.unlink(missing_ok=True)
     return len(stale)

@@ -10,15 +10,15 @@ from allocbench.report.suite_results import SuiteResults
 from allocbench.results import labels
 from allocbench.results.ranking import BASELINE, Gap, Ranking, Standing, rank, usual_reference
 from allocbench.results.run_tables import contender, estimate, on_host
-from allocbench.store.run import SAME_DEVICE, Status
+from allocbench.store.run import PROGRAM, SAME_DEVICE, Status
 from allocbench.text import units
 
 CASES_A_SUITE = 2
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Orders suites as they ask to be. Those that are not built in come last, by name."""
-    return sorted(names, key=lambda name: (suites().get(name, Suite).order, name))
+    """Orders suites as they ask to be, after the user's program. Other suites come last."""
+    return sorted(names, key=lambda name: (name != PROGRAM, suites().get(name, Suite).order, name))
 
 
 def gives_an_answer(results: SuiteResults) -> bool:

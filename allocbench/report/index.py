@@ -10,7 +10,7 @@ from allocbench.report.palette import Palette
 from allocbench.report.suite_results import SuiteResults, run_marks
 from allocbench.results import labels, run_tables
 from allocbench.store.nights import Night
-from allocbench.store.run import Facts, Status, case_label
+from allocbench.store.run import PROGRAM, Facts, Status, case_label
 from allocbench.text.document import Heading, Table
 from allocbench.verdict.comparison import Comparison
 
@@ -58,6 +58,8 @@ def page(contents: Contents) -> str:
 
 
 def _absent(what: str, suite: str) -> Notice:
+    if suite == PROGRAM:
+        return absent(what, "allocbench run --program 'COMMAND'")
     spec = suite if suite in suites() else f"{suite}.py"
     return absent(what, f"allocbench run --profile standard -s {spec}")
 

@@ -46,3 +46,12 @@ def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Estimate:
     error, freedom = combined(*((variance(side) / len(side), len(side) - 1) for side in sides))
     half = stdtrit(freedom, (1 + CONFIDENCE) / 2) * error
     return Estimate(*(math.exp(difference + step) for step in (0, -half, half)))
+
+
+def next_value_interval(values: Sequence[float]) -> Estimate:
+    """The geometric mean, with the interval in which one more process falls 19 times in 20."""
+    logs = [math.log(value) for value in values]
+    if (count := len(logs)) < 2:
+        return Estimate(values[0], 0, math.inf)
+    half = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * math.sqrt(variance(logs) * (1 + 1 / count))
+    return Estimate(*(math.exp(fmean(logs) + step) for step in (0, -half, half)))

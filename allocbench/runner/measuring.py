@@ -167,8 +167,7 @@ def new_run(request: Request, plan: Plan, host: Host, driver: Driver, name: str,
         user_mode_only=driver.forks.folder is not None,
         group=group,
     )
-    suites = {suite.name: suite.info for suite, _ in request.chosen_suites}
     rows = [replace(row, samples=[]) for row in plan.rows]
     environment = host.environment(driver, [file.source for file in request.suite_files.values()])
     environment["plugins"] = plugin_hashes(plan.jobs)
-    return Run(facts, request.to_stored(), environment, {}, suites, rows)
+    return Run(facts, request.to_stored(), environment, {}, request.suite_infos, rows)

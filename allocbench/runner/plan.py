@@ -16,6 +16,7 @@ from allocbench.host.machine import Host
 from allocbench.measure.suite import Case, Footprint, Setup, Suite
 from allocbench.measure.timing import REFERENCE_VERSION
 from allocbench.measure.worker import Job
+from allocbench.runner import program_suite
 from allocbench.runner.request import Request
 from allocbench.store.run import SAME_DEVICE, Row
 from allocbench.traces import Trace
@@ -51,6 +52,13 @@ class Planner:
                     self._add(suite, self._setup(suite, allocator, settings))
         if self._too_big and not self._plan.jobs:
             raise Refusal(self._too_big[0])
+        if program := (request := self._request).own_program:
+            specs, first = request.allocators + request.extra_allocators, len(self._plan.rows)
+            rows, jobs = program_suite.plan(
+                program, specs, not request.old, self._host, request.timeout, first
+            )
+            self._plan.rows += rows
+            self._plan.jobs += jobs
         return self._plan
 
     def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:

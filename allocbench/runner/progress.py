@@ -1,5 +1,7 @@
 """Progress on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,7 +23,8 @@ def _time_left(step: Step) -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Step], None]]:
+def progress(log_seconds: float = math.inf) -> Iterator[Callable[[Step], None]]:
+    """A log gets every tenth sample, and any that comes `log_seconds` after the last one logged."""
     screen = console(stderr=True)
     columns = (
         BarColumn(20),
@@ -32,11 +35,13 @@ def progress() -> Iterator[Callable[[Step], None]]:
     hidden = not (screen.is_terminal and messages.are_shown())
     bar = Progress(*columns, console=screen, transient=True, auto_refresh=False, disable=hidden)
     task = bar.add_task("starting", total=None)
+    logged = [time.monotonic()]
 
     def watch(step: Step) -> None:
         text = printable(f"{_time_left(step)}; round {step.round + 1}: {step.what}")
         bar.update(task, description=text, completed=step.done, total=step.total, refresh=True)
-        if hidden and step.done % _LOG_EVERY == 1:
+        if hidden and (step.done % _LOG_EVERY == 1 or time.monotonic() - logged[0] > log_seconds):
+            logged[0] = time.monotonic()
             tell(f"sample {step.done + 1} of {step.total}, {text}")
 
     if hidden:

@@ -11,8 +11,11 @@ from allocators.settings import name_of, parse_settings, unknown
 from allocbench.errors import Refusal
 from allocbench.host.drivers import SYSTEM_DRIVER
 from allocbench.host.environments import interpreter
+from allocbench.launch import candidates
 from allocbench.measure.suite import WITHOUT_GPU, Suite, suites
 from allocbench.measure.suite_file import SuiteFile, split_path
+from allocbench.runner.program_suite import ProgramRequest
+from allocbench.store.run import PROGRAM, SuiteInfo
 from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
@@ -45,6 +48,8 @@ class Request:
     old: str | None = None
     new: str | None = None
     """With `old`: the specs of two allocators, or of two builds of one."""
+    program: dict[str, Any] | None = None
+    """The fields of a `ProgramRequest`. Like `suites`, it takes the place of the profile's."""
 
     def check(self) -> None:
         """Raises for anything that is wrong whatever the host."""
@@ -55,7 +60,11 @@ class Request:
         if self.timeout is not None and not 0 < self.timeout <= 86400:
             raise Refusal(f"timeout must be from 1 to 86400 seconds, not {self.timeout!r}")
         self._check_sides()
-        for spec in [*self.allocators, *self.extra_allocators, *filter(None, (self.old, self.new))]:
+        specs = [*self.allocators, *self.extra_allocators, *filter(None, (self.old, self.new))]
+        if program := self.own_program:
+            program.program()
+            candidates.named(specs, program.tries, None)
+        for spec in specs if self.chosen_suites else ():
             try:
                 Spec.parse(spec)
             except Unsupported:
@@ -63,7 +72,7 @@ class Request:
         for name in self.left_out:
             if name not in names():
                 raise unknown("allocator", name, names())
-        if not any(self.allocators_for(suite, has_gpu=True) for suite, _ in self.chosen_suites):
+        if not (program or any(self.allocators_for(each, True) for each, _ in self.chosen_suites)):
             raise Refusal("--without leaves no allocator to measure")
         if not any(suite.takes_workload for suite, _ in self.chosen_suites) and self.workload_path:
             takers = " or ".join(name for name, suite in suites().items() if suite.takes_workload)
@@ -109,6 +118,15 @@ class Request:
         )
 
     @property
+    def own_program(self) -> ProgramRequest | None:
+        return ProgramRequest(**self.program) if self.program else None
+
+    @property
+    def suite_infos(self) -> dict[str, SuiteInfo]:
+        own = {PROGRAM: self.own_program.info()} if self.own_program else {}
+        return own | {suite.name: suite.info for suite, _ in self.chosen_suites}
+
+    @property
     def round_count(self) -> int:
         return self.rounds or ROUNDS[self.profile]
 
@@ -129,7 +147,7 @@ class Request:
     @cached_property
     def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
         """Each with its settings."""
-        if not self.suites:
+        if not (self.suites or self.program):
             chosen = [s for s in suites().values() if s.quick or self.profile != "quick"]
             return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
         found = []
@@ -139,6 +157,8 @@ class Request:
                 spec = suite.name + parts[1]
             elif name_of(spec) in suites():
                 suite = suites()[name_of(spec)]
+            elif name_of(spec) == PROGRAM:
+                raise Refusal(f"the suite {PROGRAM} is your own command; give --program 'COMMAND'")
             else:
                 raise unknown("suite", name_of(spec), suites())
             if (entry := (suite, parse_settings(spec, suite.parsers))) not in found:

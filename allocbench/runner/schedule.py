@@ -14,6 +14,7 @@ from allocbench.host.forks import TaskResult
 from allocbench.host.machine import Host
 from allocbench.measure import worker
 from allocbench.measure.worker import Job, Started
+from allocbench.runner.program_suite import ProgramJob
 from allocbench.store.files import RunFile
 from allocbench.store.run import Row, Run, Sample, Status
 
@@ -44,7 +45,7 @@ class Schedule:
         for driver in host.drivers:
             for job in jobs:
                 driver.forks.prepare(job.setup.traits)
-        modules = {*probes.KERNELS, *(name for job in jobs for name in job.load_suite().kernels)}
+        modules = {*probes.KERNELS, *(name for job in jobs for name in job.kernels)}
         self.config = host.worker_config(modules)
 
     def run(
@@ -88,7 +89,10 @@ class Schedule:
     def _sample(self, number: int, side: DriverRun, job: Job) -> float:
         """Runs one job in a fresh process, stores its samples, and returns the seconds it took."""
         task, began = partial(worker.measure, job, self.config), time.monotonic()
-        outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
+        if isinstance(job, ProgramJob):
+            outcome = TaskResult([job.sample(self._host, side.driver)])
+        else:
+            outcome = side.driver.forks.run(task, job.deadline_seconds, job.setup.traits)
         samples = [result for result in outcome.results if isinstance(result, Sample)]
         samples += _losses(job, side.file.run, outcome, len(samples))
         side.file.add_samples(number, samples, seconds := time.monotonic() - began)

@@ -9,7 +9,7 @@ from allocbench.host.environments import Environment
 from allocbench.host.machine import Host
 from allocbench.runner.plan import Plan, Planner
 from allocbench.runner.request import Request
-from allocbench.store.run import OnTrial
+from allocbench.store.run import PROGRAM, OnTrial
 from allocbench.text.messages import LOG
 
 LIBRARY_ALLOCATORS = {"rmm": "rmm-pool", "cupy": "cupy-pool", "torch": "torch"}
@@ -58,10 +58,15 @@ def _library_sides(request: Request, host: Host) -> list[PlannedSide]:
     differing = [module for module, each in releases.items() if len(set(each)) > 1]
     # Two builds of a library may have one version.
     wanted = [module for module in differing or releases if all(releases[module])]
-    added = [] if request.allocators else [LIBRARY_ALLOCATORS[module] for module in wanted]
+    added = (
+        []
+        if request.allocators or request.program
+        else [LIBRARY_ALLOCATORS[module] for module in wanted]
+    )
     plan = _plan(request, host, extra_allocators=request.extra_allocators + added)
 
     used = {module for job in plan.jobs for module in job.setup.traits.libraries}
+    used.update(differing if request.program else ())
     for module in differing:
         if module not in used:
             LOG.warning(f"The environments differ in {module}, which no chosen allocator uses.")
@@ -80,7 +85,7 @@ def _library_sides(request: Request, host: Host) -> list[PlannedSide]:
 def _check_sides(plan: Plan, host: Host, differing: list[str], asked_for: list[str]) -> None:
     """Refuses what would leave a library unjudged, or would blame it for not being installed. One
     that is installed on a new side and fails there is for the verdict."""
-    planned = {job.setup.allocator: job.setup.traits for job in plan.jobs}
+    planned = {job.setup.allocator: job.setup.traits for job in plan.jobs if job.suite != PROGRAM}
     for driver, environment in zip(host.drivers, host.environments, strict=True):
         for spec, traits in planned.items():
             if name_of(spec) not in environment.allocators:

@@ -17,6 +17,7 @@ from allocbench.store.levels import summarise
 from allocbench.store.run import Facts, Run, Sample
 
 RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
+BENCHMARKS_SUFFIX = ".benchmarks"
 SUMMARY_SUFFIX = ".summary"
 _ID_BYTES = 64  # a first line starts with the format and the run's id
 _SHARED_FILES = (

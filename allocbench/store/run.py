@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from allocators.sizes import exact_size
 
 Params = Mapping[str, str | int]
+PROGRAM = "program"
+"""The suite whose work and metrics are the user's own."""
 SAME_DEVICE = "same device"
 NO_PEER_ACCESS = "none"
 DECISIVE_ROUNDS = 8

@@ -15,7 +15,7 @@ STORED = min(RESULTS.glob("reference-standard/*.jsonl"))
 def test_the_version_and_the_short_help(cli):
     assert cli("--version").stdout == f"allocbench {metadata.version('allocbench')}\n"
     commands = cli("-h").stdout.partition("Commands:\n")[2].splitlines()
-    assert len(commands) == 11
+    assert len(commands) == 12
     assert [line for line in commands if line.endswith("...")] == []
 
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef uint64_t u64;
@@ -292,6 +293,22 @@ static void many(void) {
   for (int step = 1; step <= 10000; step++) CALL(cuMemFree, take(step));
 }
 
+// For `trial`. The variable MODE makes it misbehave.
+static void work(void) {
+  const char* mode = getenv("MODE") ? getenv("MODE") : "";
+  if (!strcmp(mode, "crash")) printf("giving up on %s\n", getenv("TOKEN")), fflush(stdout), abort();
+  if (!strcmp(mode, "hang") && !fork()) setsid();
+  if (!strcmp(mode, "hang")) sleep(600);
+  if (!strcmp(mode, "large")) CALL(cuMemFree, take(1024 * MiB));
+  struct timespec began, ended;
+  clock_gettime(CLOCK_MONOTONIC, &began);
+  for (int step = 0; step < 50; step++) CALL(cuMemFree, take(4 * MiB));
+  clock_gettime(CLOCK_MONOTONIC, &ended);
+  double seconds = ended.tv_sec - began.tv_sec + (ended.tv_nsec - began.tv_nsec) / 1e9;
+  printf("checksum: %d\n", !strcmp(mode, "random") ? getpid() : !strcmp(mode, "change"));
+  printf("rate: %.1f\n", 50 / seconds);
+}
+
 static void one(void) { take(12345); }
 static void too_much(void) {
   u64 block;
@@ -318,14 +335,18 @@ static void look_ups(void) {
 static const struct {
   const char* name;
   void (*run)(void);
-} SCENARIOS[] = {ENTRY(next_owner),     ENTRY(free_waits),     ENTRY(ipc),
-                 ENTRY(opener),         ENTRY(address_range),  ENTRY(pitched),
-                 ENTRY(capture),        ENTRY(free_on_stream), ENTRY(reset),
-                 ENTRY(cached_is_free), ENTRY(out_of_memory),  ENTRY(wrong_pointers),
-                 ENTRY(peer),           ENTRY(threads),        ENTRY(every_kind),
-                 ENTRY(only_pinned),    ENTRY(many),           ENTRY(one),
-                 ENTRY(too_much),       ENTRY(second_device),  ENTRY(die),
-                 ENTRY(close_all),      ENTRY(look_ups)};
+} SCENARIOS[] = {ENTRY(next_owner),    ENTRY(free_waits),
+                 ENTRY(ipc),           ENTRY(opener),
+                 ENTRY(address_range), ENTRY(pitched),
+                 ENTRY(capture),       ENTRY(free_on_stream),
+                 ENTRY(reset),         ENTRY(cached_is_free),
+                 ENTRY(out_of_memory), ENTRY(wrong_pointers),
+                 ENTRY(peer),          ENTRY(threads),
+                 ENTRY(every_kind),    ENTRY(only_pinned),
+                 ENTRY(many),          ENTRY(one),
+                 ENTRY(work),          ENTRY(too_much),
+                 ENTRY(second_device), ENTRY(die),
+                 ENTRY(close_all),     ENTRY(look_ups)};
 
 int main(int count, char** arguments) {
   void* driver = dlopen(getenv("DRIVER") ? getenv("DRIVER") : "libcuda.so.1", RTLD_NOW);

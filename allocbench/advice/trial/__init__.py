@@ -1,0 +1,1 @@
+"""`trial`: the user's own program, run under each candidate."""

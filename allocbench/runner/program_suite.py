@@ -1,0 +1,176 @@
+"""The suite `program`: the user's own command, stored and judged like any other suite.
+
+It has no file in `benchmarks/`, because its metrics are the user's, and because a worker's context
+would take the program's GPU memory. The harness starts each sample itself.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from allocators import FreeOrder, Memory, Traits
+from allocbench.errors import Refusal
+from allocbench.host.drivers import Driver
+from allocbench.host.machine import Host
+from allocbench.launch import candidates, front_library
+from allocbench.launch.deployment import Deployment
+from allocbench.launch.program import Program, ending
+from allocbench.launch.sampling import Outcome, Sampler
+from allocbench.measure.suite import Case, Setup
+from allocbench.measure.timing import Figures
+from allocbench.measure.worker import Job
+from allocbench.store.run import PROGRAM, Metric, Role, Row, Sample, Status, SuiteInfo
+from allocbench.text.messages import LOG
+
+VERSION = "1"
+_FIRST_RUN_SECONDS = 3600
+_LABEL_CHARS = 60
+
+
+@dataclass(frozen=True)
+class ProgramRequest:
+    """The options as they were typed. The shell expands the command, so no run stores a value."""
+
+    command: str
+    tries: list[str] = field(default_factory=list)
+    metrics: list[str] = field(default_factory=list)
+    higher: list[str] = field(default_factory=list)
+    same: str | None = None
+    ready: str | None = None
+    load: str | None = None
+
+    def program(self) -> Program:
+        if not self.command.strip():
+            raise Refusal("--program is empty; give the command in quotes")
+        options = (self.metrics, self.higher, self.same, self.ready, self.load)
+        return Program.parse(["/bin/sh", "-c", self.command], *options)
+
+    def info(self) -> SuiteInfo:
+        """Every judged metric must be better when lower, so the others are judged as `1/NAME`."""
+        metrics: dict[str, Metric] = {}
+        for each in self.program().metrics:
+            judged = Metric("count", Role.DETAIL if metrics else Role.HEADLINE)
+            metrics[f"1/{each.name}" if each.higher_is_better else each.name] = judged
+            metrics.setdefault(each.name, Metric("count", Role.CONTEXT))
+        metrics["seconds"] = Metric("seconds", Role.DETAIL if metrics else Role.HEADLINE)
+        metrics["peak_bytes"] = Metric("bytes", Role.HEADLINE)
+        first, *others = metrics
+        question = f"How does `{' '.join(self.command.split())}` do?"
+        return SuiteInfo(question, metrics, (first,), tuple(others), title="Your program")
+
+
+def stored_options(command: str | None, *others: Any) -> dict[str, Any] | None:
+    """Returns a `ProgramRequest` as a `Request` holds it, or None if there is no program."""
+    if command is None and any(others):
+        raise Refusal("--try, --metric, --higher, --same, --ready and --load go with --program")
+    return None if command is None else asdict(ProgramRequest(command, *others))
+
+
+@dataclass(frozen=True)
+class _Setup(Setup):
+    """Its allocator is a candidate's name, which is no spec."""
+
+    plugin: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(Memory.DEVICE, FreeOrder.SYNCHRONOUS, caches=False, plugin=self.plugin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramJob(Job):
+    program: Program
+    candidate: Deployment
+    expected: str | None
+    """What `--same` captures from the default on the first side, if that agrees with itself."""
+    remark: str | None
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return ()
+
+    def sample(self, host: Host, driver: Driver) -> Sample:
+        (row,), figures = self.cases, Figures()
+        with figures.batch(cpu_exponent=0) as values:  # how it follows the CPU's speed is unknown
+            sampler = _sampler(self.program, host, driver)
+            outcome = sampler.take(self.candidate, self.deadline_seconds, watched=True)
+            values.update(outcome.metrics, seconds=outcome.seconds)
+            inverted = (each.name for each in self.program.metrics if each.higher_is_better)
+            values.update((f"1/{name}", 1 / values[name]) for name in inverted if name in values)
+        assert outcome.inside
+        if outcome.status is not Status.OK:
+            return Sample(row, outcome.status, outcome.reason)
+        if cause := _wrong_driver(outcome, driver) or outcome.inside.not_on:
+            return Sample(row, Status.SKIPPED, f"it was not in effect: {cause}")
+        if self.expected not in (None, outcome.captured):
+            return Sample(
+                row, Status.WRONG_DATA, f"--same captures {ending(str(outcome.captured))}"
+            )
+        figures.set("peak_bytes", max(outcome.peak_bytes, outcome.inside.peak_bytes))
+        for remark in filter(None, (self.remark, outcome.inside.caveat)):
+            figures.remark(remark)
+        return Sample(row, metrics=figures.metrics(), notes=figures.notes)
+
+
+def _sampler(program: Program, host: Host, driver: Driver) -> Sampler:
+    variables = front_library.on_driver(driver.forks.folder)
+    if other := driver.forks.environment:
+        variables["PATH"] = os.pathsep.join([other.programs, *os.get_exec_path()])
+    return Sampler(program, [gpu.uuid for gpu in host.gpus.values()], variables)
+
+
+def _wrong_driver(outcome: Outcome, driver: Driver) -> str | None:
+    """A program's RPATH, or a script that starts it, may choose a driver of its own."""
+    paths = map(Path, outcome.inside.libraries if outcome.inside else ())
+    loaded = {path.resolve() for path in paths if path.name.startswith("libcuda.so")}
+    if driver.library and (others := loaded - {Path(driver.library.path).resolve()}):
+        return (
+            f"the program loaded {min(others).name} from a folder of its own, and not this driver"
+        )
+    return None
+
+
+def plan(
+    request: ProgramRequest,
+    specs: list[str],
+    with_default: bool,
+    host: Host,
+    timeout: float | None,
+    first_row: int,
+) -> tuple[list[Row], list[Job]]:
+    """Runs the program once or twice to check it, which also warms the caches that it has."""
+    if not host.devices:
+        raise Refusal("no NVIDIA driver is installed, and --program needs a GPU")
+    program, driver = request.program(), host.drivers[0]
+    LOG.info("Checking that the program runs as it is.")
+    checks = []
+    for _ in range(2 if program.same else 1):
+        sampler = _sampler(program, host, driver)
+        checks.append(sampler.take(candidates.DEFAULT, timeout or _FIRST_RUN_SECONDS, watched=True))
+        candidates.check_default(program, checks[-1])
+    if cause := _wrong_driver(checks[0], driver):
+        raise Refusal(cause)
+    agrees = checks[0].captured == checks[-1].captured
+    remark = "its output was not checked" if not program.same else None
+    remark = remark if agrees else "its output was not checked, as it differs from run to run"
+    expected, deadline = (
+        checks[0].captured if agrees else None,
+        timeout or 60 + 10 * checks[0].elapsed,
+    )
+
+    label = " ".join(request.command.split())
+    label = label if len(label) <= _LABEL_CHARS else f"{label[: _LABEL_CHARS - 1]}…"
+    chosen = candidates.named(specs, request.tries, candidates.frameworks_of(checks[0])[0])
+    rows, jobs = list[Row](), list[Job]()
+    for index, each in enumerate([candidates.DEFAULT] * with_default + chosen, first_row):
+        settings = each.variables if each.is_users else None  # another value is other work
+        work = [PROGRAM, VERSION, asdict(request) | {"tries": settings}]
+        digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]
+        rows.append(Row(PROGRAM, each.allocator, {"command": label}, digest, Memory.DEVICE.value))
+        setup = _Setup(each.allocator, devices=host.devices, plugin=each.plugin)
+        about = {"program": program, "candidate": each, "expected": expected, "remark": remark}
+        jobs.append(ProgramJob(PROGRAM, setup, {index: Case()}, deadline, **about))  # type: ignore[arg-type]
+    return rows, jobs
