@@ -34,12 +34,13 @@ ALLOCBENCH = [sys.executable, "-m", "allocbench"]
 RESERVED = {
     "torch": "torch.cuda.max_memory_reserved()",
     "cupy-pool": "cupy.get_default_memory_pool().total_bytes()",
-    "async-pool": "runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrReservedMemHigh)",
-    "rmm-pool": "resource.pool_size()",
-    "rmm-binning": "resource.get_upstream().pool_size()",
+    "async-pool": "runtime.memPoolGetAttribute(runtime.deviceGetDefaultMemPool(0), "
+    "runtime.cudaMemPoolAttrReservedMemHigh)",
+    "rmm-pool": "rmm.mr.get_per_device_resource(0).pool_size()",
+    "rmm-binning": "rmm.mr.get_per_device_resource(0).get_upstream().pool_size()",
     "rmm-arena": "{size}",
 }
-"""The allocator's own count of its peak, in the names that its snippet leaves behind."""
+"""The allocator's own count of its peak, in the names that its snippet imports."""
 
 
 def recommend(trace: Path, answer: Path, *options: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
 from allocators import Spec
@@ -57,16 +56,10 @@ def cpp_with_use(snippet: Snippet) -> str:
     )
 
 
-def nvcc(source: Path) -> list[str]:
-    """The command that builds a program beside its source, against RMM's wheels."""
-    rmm, logger = (Path(find_spec(name).origin).parent for name in ("librmm", "rapids_logger"))
-    includes = (rmm / "include", rmm / "include" / "rapids", logger / "include")
-    command = ["nvcc", "-std=c++20", str(source), "-o", str(source.with_suffix(""))]
-    command += [f"-I{folder}" for folder in includes]
-    for folder in (rmm / "lib64", logger / "lib64"):
-        command += [f"-L{folder}", "-Xlinker", f"-rpath={folder}"]
-    command += ["-Xlinker", "--disable-new-dtags"]  # so that librmm finds the logger there too
-    return [*command, "-lrmm", "-lrapids_logger"]
+def build(snippet: Snippet, folder: Path, code: str) -> subprocess.CompletedProcess[str]:
+    """Builds `app` in the folder from the code, with the snippet's own line."""
+    (folder / "app.cpp").write_text(code)
+    return _run(["bash", "-ec", f'cd "$0"; {snippet.build}', str(folder)])
 
 
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
@@ -89,10 +82,9 @@ def failure_of(snippet: Snippet) -> str | None:
         done = run_python(snippet, PYTHON_USES[snippet.framework])
     else:
         with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "snippet.cpp")
-            source.write_text(cpp_with_use(snippet) + "int main() { return use(); }\n")
-            if not (done := _run(nvcc(source))).returncode:
-                done = _run([str(source.with_suffix(""))])
+            code = cpp_with_use(snippet) + "int main() { return use(); }\n"
+            if not (done := build(snippet, Path(folder), code)).returncode:
+                done = _run([f"{folder}/app"])
     return f"exit {done.returncode}: {done.stderr[-600:]}" if done.returncode else None
 
 

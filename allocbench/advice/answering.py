@@ -1,17 +1,28 @@
 """From measured allocators to the choice, its gain, and what was ruled out."""
 
+import shlex
 from collections.abc import Sequence
 from statistics import geometric_mean
 
 from allocators import Spec
 from allocators.sizes import format_size
-from allocbench.advice import choosing
+from allocbench.advice import choosing, trace_notes
 from allocbench.advice.choosing import Candidate, Goal, in_order
 from allocbench.advice.measured import time_metric
 from allocbench.advice.question import Question
-from allocbench.advice.recommendation import Gain, Option, Provenance, Recommendation, RuledOut
+from allocbench.advice.recommendation import (
+    Basis,
+    Gain,
+    Option,
+    Provenance,
+    Recommendation,
+    RuledOut,
+)
 from allocbench.advice.workload import Workload
 from allocbench.errors import Refusal
+from allocbench.frameworks.base import Snippet
+from allocbench.frameworks.table import FRAMEWORKS
+from allocbench.memory.predictions import ran_on
 from allocbench.results import call_paths
 from allocbench.results.call_paths import PYTHON_SECONDS_PER_CALL
 from allocbench.results.ranking import BASELINE
@@ -20,11 +31,27 @@ from allocbench.text import units
 
 
 def default_of(question: Question, run: Run) -> str:
-    """Returns the named framework's default, or else PyTorch's for a file of its own."""
+    """Returns what the program already uses, or else the named framework's default."""
     if question.framework:
-        return question.framework.default
-    ran = any(row.allocator == "torch" and row.status is not Status.SKIPPED for row in run.rows)
-    return "torch" if ran and question.workload.traces[0].format.startswith("torch") else BASELINE
+        return question.ran_on or question.framework.default
+    own = question.ran_on or ran_on(question.workload.traces[0]) or BASELINE
+    ran = any(row.allocator == own and row.status is not Status.SKIPPED for row in run.rows)
+    return own if ran or own in question.doomed else BASELINE
+
+
+def snippets_to_paste(question: Question, choice: str) -> list[Snippet]:
+    """There is nothing to paste for settings that the program already has."""
+    is_set = choice == question.ran_on and Spec.parse(choice).settings
+    return [] if is_set else question.snippets(choice)
+
+
+def confirmation(question: Question, choice: str) -> str:
+    recipes = [FRAMEWORKS[each.framework].recipe(choice) for each in question.snippets(choice)]
+    how = "run the program as it is and with the snippet, and compare its output, time and peak"
+    if not all(recipe and recipe.needs_edit for recipe in recipes):
+        named = "" if choice == question.ran_on else f" -a {shlex.quote(choice)}"
+        how = f"run `allocbench trial{named} -- COMMAND` on a GPU host"
+    return f"Only the program itself shows that nothing breaks, and what it gains: {how}."
 
 
 def undeployable(question: Question, allocator: str) -> RuledOut:
@@ -47,7 +74,7 @@ def answer_from(
         if row.status is not Status.OK and question.snippets(row.allocator)
     ]
     if not contenders:
-        raise Refusal(_why_none(question, failed + excluded))
+        raise Refusal(why_none(question, failed + excluded))
     default = next((each for each in contenders if each.allocator == default_name), None)
     challenger = next((each for each in in_order(contenders, goal) if each is not default), None)
     choice, gain, as_good, notes = challenger or contenders[0], None, False, []
@@ -76,10 +103,7 @@ def answer_from(
             "running kernels cudaMallocAsync can hold more: leave it room."
         )
     notes += _remarks(run, (choice.allocator, default_name))
-    traces = question.workload.traces
-    notes += [f"In the file: {warning}." for trace in traces for warning in trace.warnings]
-    if not question.framework:
-        notes.append("Pass --framework to rank only what your service can deploy.")
+    notes += trace_notes.of(question, choice.allocator)
 
     latest = list(({c.allocator: c for c in (*measured, *contenders)}).values())
     ordered = sorted(in_order(latest, goal), key=lambda each: each is not choice)
@@ -106,8 +130,10 @@ def answer_from(
         smallest_limit_bytes=None,
         options=options,
         ruled_out=failed + worse + excluded,
-        snippets=question.snippets(choice.allocator),
+        snippets=snippets_to_paste(question, choice.allocator),
         notes=notes,
+        basis=Basis.REPLAY if question.workload.is_trace else Basis.SUITE,
+        confirm=confirmation(question, choice.allocator),
     )
 
 
@@ -149,7 +175,7 @@ def _shortcoming(one: Candidate, choice: Candidate, goal: Goal) -> str | None:
     return f"{units.digits(time)}× the time and {units.digits(memory)}× the memory of the choice"
 
 
-def _why_none(question: Question, ruled_out: list[RuledOut]) -> str:
+def why_none(question: Question, ruled_out: list[RuledOut]) -> str:
     too_large = [each for each in ruled_out if each.status == Status.OUT_OF_MEMORY]
     if not (examples := too_large or ruled_out):
         return "no allocator's memory could be measured on this GPU"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any, Self
 
 from allocators.sizes import MiB, format_size
@@ -16,12 +17,21 @@ from allocbench.text import units
 from allocbench.text.document import Code, Document, Heading, Table
 
 
+class Basis(StrEnum):
+    """What an answer rests on."""
+
+    REPLAY = "replay"
+    MODEL = "model"
+    SUITE = "suite"
+
+
 @dataclass(frozen=True)
 class Option:
-    """An allocator that ran the workload."""
+    """An allocator that ran the workload, or whose model did."""
 
     allocator: str
-    seconds: float
+    seconds: float | None
+    """None from a model."""
     peak_bytes: int
     first_pass_seconds: float | None
     request_p99_seconds: float | None
@@ -49,7 +59,7 @@ class Gain:
 
     challenger: str
     """The choice, unless that is the default; then the best of the others."""
-    time: Ratio
+    time: Ratio | None
     memory: Ratio
 
     @classmethod
@@ -67,21 +77,21 @@ class RuledOut:
 
 @dataclass(frozen=True)
 class Provenance:
-    """The machine that the figures came from."""
+    """The machine that the figures came from. A model has none."""
 
-    host: str
+    host: str | None
     gpu: str | None
     driver: str | None
     run: str | None
     """The id of the stored run; None if they were measured for this answer."""
-    started: str
+    started: str | None
 
 
 @dataclass(frozen=True)
 class Recommendation:
     workload: str
-    suite: str
-    metric: str
+    suite: str | None
+    metric: str | None
     """What the options' `seconds` are."""
     goal: str
     framework: str | None
@@ -99,6 +109,9 @@ class Recommendation:
     ruled_out: list[RuledOut]
     snippets: list[Snippet]
     notes: list[str]
+    basis: Basis
+    confirm: str
+    """How to confirm the choice on the program itself."""
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what `recommend --json` prints."""
@@ -111,18 +124,13 @@ class Recommendation:
 
 
 def document(answer: Recommendation) -> Document:
-    choice, source = answer.choice, answer.source
-    machine = f"{source.host} ({source.gpu}, driver {source.driver})"
-    limit = answer.memory_limit_bytes
+    choice, source, limit = answer.choice, answer.source, answer.memory_limit_bytes
+    under = f" under {answer.suite}" if answer.suite else ""
     parts: Document = [
         Heading(_headline(answer)),
-        f"For {answer.workload} under {answer.suite}, with the goal {answer.goal}"
+        f"For {answer.workload}{under}, with the goal {answer.goal}"
         + (f", within {format_size(limit)}." if limit else "."),
-        f"Not measured here: from run {source.run[:8]} of {source.started[:10]} on {machine}."
-        if source.run
-        else f"Measured on {machine}.",
-        f"{labels.title(answer.metric).capitalize()} {_seconds(choice.seconds)}; "
-        f"peak {format_size(choice.peak_bytes)} ({choice.peak_bytes:,} bytes).",
+        *_figures(answer),
     ]
     if not answer.default_was_measured:
         parts.append(
@@ -130,9 +138,14 @@ def document(answer: Recommendation) -> Document:
             "you leave it, ask on a GPU host where allocbench can run it."
         )
     if answer.default_is_as_good:
-        among = "any in that run" if source.run else "any"
+        among = "any in that run" if source.run else "any" if answer.metric else "any modelled"
         parts.append(f"The default, {answer.default}, is as good as {among} for this goal.")
-    if gain := answer.gain:
+    if (gain := answer.gain) and not gain.time:
+        times = units.digits(gain.memory.value)
+        parts.append(
+            f"The default, {answer.default}, holds {times}× the memory of {gain.challenger}."
+        )
+    elif gain and gain.time:
         parts.append(
             f"The default, {answer.default}, takes {_ratio(gain.time)} the time and "
             f"{_ratio(gain.memory)} the memory of {gain.challenger}."
@@ -143,7 +156,23 @@ def document(answer: Recommendation) -> Document:
     for snippet in answer.snippets:
         heading = Heading(f"For {FRAMEWORKS[snippet.framework].title}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
-    return [*parts, Heading("Time against memory"), _trade_off(answer), *_ruled_out(answer)]
+    heading = Heading("Time against memory" if answer.metric else "Predicted peaks")
+    parts += [heading, _trade_off(answer), *_ruled_out(answer)]
+    return [*parts, Heading("Confirm it"), answer.confirm]
+
+
+def _figures(answer: Recommendation) -> list[str]:
+    choice, source = answer.choice, answer.source
+    peak = f"peak {format_size(choice.peak_bytes)} ({choice.peak_bytes:,} bytes)"
+    if not answer.metric:
+        return [f"Predicted {peak}."]
+    machine = f"{source.host} ({source.gpu}, driver {source.driver})"
+    return [
+        f"Not measured here: from run {source.run[:8]} of {source.started!s:.10} on {machine}."
+        if source.run
+        else f"Measured on {machine}.",
+        f"{labels.title(answer.metric).capitalize()} {_seconds(choice.seconds)}; {peak}.",
+    ]
 
 
 def _headline(answer: Recommendation) -> str:
@@ -170,7 +199,7 @@ def _trade_off(answer: Recommendation) -> Table:
         marks = {
             "choice": option.allocator == answer.choice.allocator,
             "default": option.allocator == answer.default,
-            "best time for its memory": option.efficient,
+            "best time for its memory": option.efficient and option.seconds is not None,
         }
         return [
             option.allocator,
@@ -178,11 +207,11 @@ def _trade_off(answer: Recommendation) -> Table:
             format_size(option.peak_bytes),
             _seconds(option.first_pass_seconds),
             _seconds(option.request_p99_seconds),
-            str(option.processes),
+            str(option.processes or ""),
             ", ".join(mark for mark, applies in marks.items() if applies),
         ]
 
-    headings = ["allocator", labels.title(answer.metric), "peak", "first pass", "request p99"]
+    headings = ["allocator", labels.title(answer.metric or ""), "peak", "first pass", "request p99"]
     columns = zip([*headings, "processes", "notes"], *map(line, answer.options), strict=True)
     used, *lines = map(list, zip(*(column for column in columns if any(column[1:])), strict=True))
     return Table(used, lines, tuple(range(1, len(used) - 1)))

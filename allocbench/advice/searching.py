@@ -43,11 +43,12 @@ def search(
 ) -> Recommendation:
     """Answers from measurements on this host. `busy` says who else uses its GPUs."""
     limit, devices = question.memory_limit_bytes, question.workload.device_count
-    specs = [spec for spec in question.candidates() if question.snippets(spec)]
     with tempfile.TemporaryDirectory() as scratch:
         searcher = Search(question, host, Path(scratch), timeout)
-        run, confirmed = searcher.contest(specs, rounds)
-        answer = answer_from(question, run, confirmed, candidates_in(run, question), [])
+        run, confirmed = searcher.contest(question.deployable(), rounds)
+        answer = answer_from(
+            question, run, confirmed, candidates_in(run, question), question.ruled_out()
+        )
         smallest, ladder = searcher.smallest_limit(answer.choice)
 
     free = min(host.free_bytes.values())
@@ -58,7 +59,7 @@ def search(
         f"Every block was scaled by {question.scale:g}, so the figures are not the real "
         "program's, and no pool sizes were tried.": question.scale != 1,
         f"The trace has {devices} devices. The peak is their sum, limits and pool sizes are for "
-        "each, and the code must run on each.": devices > 1,
+        "each.": devices > 1,
     }
     facts = replace(run.facts, disturbed=disturbed, complete=True, rounds=max(8, rounds))
     notes = [*labels.caveats(facts), *(text for text, applies in remarks.items() if applies)]
@@ -68,7 +69,7 @@ def search(
     return replace(
         answer,
         source=replace(answer.source, host=default_host_name()),
-        smallest_limit_bytes=smallest,
+        smallest_limit_bytes=None if question.workload.unserved_bytes else smallest,
         ruled_out=answer.ruled_out + others + untried,
         notes=notes + answer.notes,
     )

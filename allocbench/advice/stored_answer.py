@@ -18,8 +18,16 @@ from allocbench.store.opening import example_results, load, open_history
 from allocbench.store.run import Row, Run, Status
 
 
+def from_own_run(question: Question, results: Path) -> Recommendation | None:
+    """Answers from a run on the user's own file, if one set the default against another."""
+    found = _best_stored(question, results)
+    if found is None or not all(_merits(question, found)):
+        return None
+    return _answer(question, found)
+
+
 def from_stored(question: Question, results: Path, or_examples: bool = False) -> Recommendation:
-    """Answers from a run on the question's own workload, or else on the suites' default one.
+    """Answers a question that names no file from a run on the suites' default workload.
     `or_examples` turns to the runs that ship with the package if the folder has none that suits."""
     name, found = question.workload.name, _best_stored(question, results)
     if found is None and or_examples:
@@ -30,7 +38,11 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
             f"there is no GPU here, and {results} holds no run from one that suits {name}; name "
             "a results folder with --results, or ask on a GPU host"
         )
-    is_foreign, notes = not _is_own(question, found), []
+    return _answer(question, found)
+
+
+def _answer(question: Question, found: Run) -> Recommendation:
+    name, is_foreign, notes = question.workload.name, not _is_own(question, found), []
     if is_foreign:
         notes.append(
             f"No stored run has measured {name} under {found.rows[0].suite}. These "
@@ -41,6 +53,8 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
     for row in found.rows:
         if not question.snippets(row.allocator):
             excluded.append(undeployable(question, row.allocator))
+        elif objection := question.objection(row.allocator):
+            excluded.append(objection)
         elif is_foreign and _is_sized(row.allocator):
             excluded.append(RuledOut(row.allocator, "not-tried", "is sized for another workload"))
     names = {each.allocator for each in excluded}
@@ -89,9 +103,9 @@ def _not_in(run: Run, question: Question) -> list[RuledOut]:
     there = {row.allocator for row in run.rows}
     return [
         RuledOut(spec, "not-tried", "not in that run")
-        for spec in question.candidates()
-        if spec not in there and question.snippets(spec) and not _is_sized(spec)
-    ]
+        for spec in question.deployable()
+        if spec not in there and not _is_sized(spec)
+    ] + [each for each in question.ruled_out() if each.allocator not in there]
 
 
 def _is_own(question: Question, run: Run) -> bool:
@@ -103,23 +117,26 @@ def _is_own(question: Question, run: Run) -> bool:
     return any([row.notes.get("trace")] == digests for row in run.rows)
 
 
+def _merits(question: Question, run: Run) -> tuple[bool, ...]:
+    """Whether a case is on the question's own workload, if there is a file or a limit to hold
+    against it; whether it has the default; and whether it has another. Empty if it can't answer."""
+    ran = {row.allocator for row in run.rows if row.status is Status.OK}
+    usable = {each for each in ran if question.snippets(each) and not question.objection(each)}
+    is_own, has_files = _is_own(question, run), bool(question.workload.files)
+    if not usable or not (is_own or not (has_files or "workload" in run.rows[0].params)):
+        return ()
+    any_will_do = not (has_files or question.memory_limit_bytes)
+    return is_own or any_will_do, default_of(question, run) in usable, len(usable) > 1
+
+
 def _best_stored(question: Question, results: Path) -> Run | None:
-    """Picks the stored case to answer from. It prefers the question's own workload, if there is a
-    file or a limit to hold against it, and then a case that sets the default against another."""
-    best, found = None, None
-    any_will_do = not (question.workload.files or question.memory_limit_bytes)
+    best: tuple[bool, ...] = ()
+    found = None
     for run in _stored_cases(question, results):
-        is_own = _is_own(question, run)
-        ran = {r.allocator for r in run.rows if r.status is Status.OK}
-        deployable = {allocator for allocator in ran if question.snippets(allocator)}
-        if not deployable or not (is_own or "workload" not in run.rows[0].params):
-            continue
-        has_default = default_of(question, run) in deployable
-        merits = (is_own or any_will_do, has_default, len(deployable) > 1)
-        if best is None or merits > best:
+        if (merits := _merits(question, run)) > best:
             best, found = merits, run
-        if all(merits):
-            break
+            if all(merits):
+                break
     return found
 
 

@@ -17,11 +17,13 @@ class Workload:
     traces: tuple[Trace, ...]
     is_trace: bool
     """It records a program's calls. Otherwise it is models, which take turns."""
+    unserved_bytes: int = 0
+    """What it needs with the failed requests that were taken out of it, if any were."""
 
     @classmethod
     def read(cls, files: Sequence[Path | str] = ()) -> Self:
         traces = tuple(map(read, files)) or (default_model(),)
-        is_trace = any(trace.events["frees"].any() for trace in traces)
+        is_trace = any(t.events["frees"].any() or t.failures is not None for t in traces)
         if is_trace and len(traces) > 1:
             raise Refusal("give one recorded trace, or any number of models")
         return cls(tuple(map(Path, files)), traces, is_trace)
@@ -46,3 +48,12 @@ class Workload:
         )
         part = replace(busiest_alone(whole), warnings=(*whole.warnings, warning))
         return replace(self, traces=(part,))
+
+    def on_a_gpu_of(self, free_bytes: int) -> Self:
+        """Takes out the failed requests that would fail there under any allocator."""
+        whole = self.traces[0]
+        if whole.failures is None or whole.needed_bytes <= free_bytes:
+            return self
+        kept = whole.failures[whole.live_at_failures + whole.failures["size"] <= free_bytes]
+        part = replace(whole, failures=kept if len(kept) else None)
+        return replace(self, traces=(part,), unserved_bytes=whole.needed_bytes)

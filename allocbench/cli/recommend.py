@@ -53,7 +53,7 @@ def recommend(
 ) -> None:
     """Search allocators and settings for a workload, and print a configuration to paste.
 
-    With no GPU, answer from the runs in --results, or else from those that ship with allocbench.
+    With no GPU, answer from a run of that file in --results, or else from models of the allocators.
     """
     from allocbench import api
     from allocbench.advice import recommendation

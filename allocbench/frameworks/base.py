@@ -14,6 +14,8 @@ class Snippet:
     language: str
     code: str
     caveats: list[str]
+    build: str | None = None
+    """For C++, the shell line that builds `app.cpp`. The code ends with it too."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Recipe:
     """What the framework adds to each call of an allocator that was timed without it."""
     shown_by: Callable[[Spec], str | None] | None = None
     """The `Kind` of driver call that a program must make if the setting has taken effect."""
+    build: str | None = None
+    needs_edit: bool = False
+    """Only the snippet deploys it, so neither `exec` nor `trial` can."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,9 @@ class Framework:
         if (recipe := self.recipe(allocator)) is None:
             return None
         spec = self.parse(allocator)
-        code = "\n".join(recipe.lines(spec)) + "\n"
-        return Snippet(self.name, recipe.language, code, recipe.caveats(spec))
+        build = ["", f"// Build: {recipe.build}"] if recipe.build else []
+        code = "\n".join([*recipe.lines(spec), *build]) + "\n"
+        return Snippet(self.name, recipe.language, code, recipe.caveats(spec), recipe.build)
 
     def environment(self, allocator: str) -> dict[str, str] | None:
         """Returns the variables that set this framework's own option, or None if it has none."""

@@ -8,6 +8,7 @@ DRIVER_POOL_GRAPHS = (
     "CUDA graphs: an allocation made during capture becomes a node of the graph, and its memory "
     "comes from the graph's own pool, outside these figures."
 )
+NO_PEERS = "Other GPUs can't reach the pool until cudaMemPoolSetAccess opens it to them."
 
 
 def python_size(nbytes: int) -> str:
@@ -16,6 +17,10 @@ def python_size(nbytes: int) -> str:
     if nbytes and nbytes % MiB == 0:
         return f"{nbytes // GiB} * 2**30" if nbytes % GiB == 0 else f"{nbytes // MiB} * 2**20"
     return str(nbytes)
+
+
+def indented(lines: list[str], by: int = 4) -> list[str]:
+    return [" " * by + line if line else "" for line in lines]
 
 
 def cpp_size(nbytes: int) -> str:
@@ -36,7 +41,7 @@ def memory_caveats(spec: Spec) -> list[str]:
             DRIVER_POOL_GRAPHS,
             "IPC: cudaIpcGetMemHandle refuses pool memory. Sharing it needs a pool that was made "
             "exportable, and cudaMemPoolExportPointer.",
-            "Other GPUs can't reach the pool until cudaMemPoolSetAccess opens it to them.",
+            NO_PEERS,
         ]
     if spec.traits.free_order is FreeOrder.SYNCHRONOUS and not spec.traits.caches:
         return ["CUDA graphs: cudaMalloc and cudaFree can't be called during capture."]

@@ -42,13 +42,19 @@ def _shown_by(spec: Spec) -> str:
 
 
 def _pluggable_lines(spec: Spec) -> list[str]:
-    return rmm.lines_under(spec, "torch", "torch.cuda.memory.change_current_allocator")
+    imports = "import torch", "from rmm.allocators.torch import rmm_torch_allocator"
+    return [
+        *rmm.set_up_function(spec, *imports),
+        "torch.cuda.memory.change_current_allocator(rmm_torch_allocator)",
+        "torch.cuda._lazy_call(set_up_allocator)  # only in a process that comes to use a GPU",
+    ]
 
 
 def _pluggable_caveats(spec: Spec) -> list[str]:
     return [
         *rmm.growth_caveats(spec),
         "Run it before the first CUDA tensor is made.",
+        rmm.EVERY_GPU,
         "Under a pluggable allocator, PyTorch has no private pools for CUDA graphs and no IPC, "
         "and memory statistics and cudnn.benchmark raise errors. Tensor.record_stream does "
         "nothing, so code that relies on it can get wrong data.",

@@ -82,15 +82,18 @@ def climb(trace: Trace) -> list[str]:
     return [text + "".join(f" Most is held by {each.code}." for each in most[:1])]
 
 
-def doubts(predictions: Predictions) -> list[str]:
+def large_error(predictions: Predictions) -> list[str]:
+    if (error := predictions.error) is None or abs(error) <= TRUSTED_ERROR:
+        return []
+    return [
+        f"The model of {predictions.ran_on} is {error:+.0%} off what the program reserved, so the "
+        "other predictions may be as far off."
+    ]
+
+
+def doubts(trace: Trace) -> list[str]:
     """Says what the program does that neither a model nor a replay can follow."""
-    trace, error = predictions.trace, predictions.error
     found = []
-    if error is not None and abs(error) > TRUSTED_ERROR:
-        found.append(
-            f"The model of {predictions.ran_on} is {error:+.0%} off what the program reserved, so "
-            "the other predictions may be as far off."
-        )
     if not has_history(trace):
         found.append("With no history, the predictions are only for loading the live blocks.")
     elif trace.preexisting:

@@ -55,7 +55,11 @@ def describe(trace: Trace) -> dict[str, Any]:
         "allocator": trace.allocator,
         "predicted_bytes": {spec: each.peak_bytes for spec, each in predictions.all.items()},
         "model_error": predictions.error,
-        "doubts": remarks.misfits(predictions) + remarks.doubts(predictions),
+        "doubts": [
+            *remarks.misfits(predictions),
+            *remarks.large_error(predictions),
+            *remarks.doubts(predictions.trace),
+        ],
         "remarks": remarks.gap(predictions) + remarks.climb(trace),
         "failures": [asdict(failure) for failure in failures.explain(trace)],
     }

@@ -64,10 +64,21 @@ def random_allocations(seed: int, sizes: NDArray[np.int64], live_bytes: int) -> 
 
 def bursts(sizes: NDArray[np.int64], length: int) -> Trace:
     """Allocates `length` blocks and frees them, over and over."""
+    return _in_groups(sizes, np.arange(len(sizes)) // length)
+
+
+def taking_turns(models: Sequence[Trace]) -> Trace:
+    """Loads and unloads each model in turn, twice over."""
+    turns = [model.sizes_at_peak() for model in models] * 2
+    return _in_groups(np.concatenate(turns), np.repeat(np.arange(len(turns)), [*map(len, turns)]))
+
+
+def _in_groups(sizes: NDArray[np.int64], groups: NDArray[np.int64]) -> Trace:
+    """Allocates the blocks of each group, and frees them before the next."""
     events = np.zeros(2 * len(sizes), EVENT)
     events["block"] = np.tile(np.arange(len(sizes)), 2)
     events["frees"][len(sizes) :] = True
-    return _generated(sizes, events[np.argsort(events["block"] // length, kind="stable")])
+    return _generated(sizes, events[np.argsort(groups[events["block"]], kind="stable")])
 
 
 def across_streams(seed: int, trace: Trace, streams: int) -> Trace:

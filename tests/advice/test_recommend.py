@@ -10,7 +10,7 @@ from allocbench.advice.answering import may_hold_more
 from allocbench.advice.choosing import Candidate, Goal, beats, in_order, is_unresolved
 from allocbench.advice.measured import candidates_in
 from allocbench.advice.question import Question
-from allocbench.advice.stored_answer import from_stored
+from allocbench.advice.stored_answer import from_own_run, from_stored
 from allocbench.advice.workload import Workload
 from allocbench.errors import EXPECTED, Refusal
 from allocbench.frameworks.table import FRAMEWORKS
@@ -18,7 +18,7 @@ from allocbench.store.files import RunFile
 from allocbench.store.run import Facts, Metric, Row, Run, Sample, Status, SuiteInfo, Value
 from allocbench.text import document
 from allocbench.traces import write
-from allocbench.traces.pairing import as_calls, from_calls
+from allocbench.traces.pairing import FAILED, as_calls, from_calls
 
 METRICS = {"swap": Metric("seconds"), "peak_bytes": Metric("bytes")}
 
@@ -159,7 +159,7 @@ def test_stored_runs_answer_for_each_framework(stored):
     assert {each.allocator: each.status for each in cpp.ruled_out} == {
         **dict.fromkeys(["cuda-malloc", "rmm-pool"], "outranked"),
         **dict.fromkeys(["torch", "managed", "zero-copy"], "not-deployable"),
-        **dict.fromkeys(["async-pool", "rmm-binning", "slab"], "not-tried"),
+        **dict.fromkeys(["async-pool", "rmm-binning", "best-fit", "slab"], "not-tried"),
     }
     assert "```cpp\n#include" in text_of(cpp)
 
@@ -180,19 +180,20 @@ def test_a_run_that_compares_the_default_is_preferred_to_a_later_one(stored):
     assert runs == ["ab", "cd"]
 
 
-def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_users(cli):
+def test_another_workloads_sizes_and_peaks_are_not_applied_to_the_default_model(cli):
     rows = [row("cuda-malloc", 1, 100), row("rmm-arena:size=100MiB", 0.001, 100)]
     store(cli.results, [*rows, row("async-pool:release=max", 0.01, 100)])
-    answer = from_stored(ask((cli.model([100]),), memory_limit_bytes=MiB), cli.results)
+    answer = from_stored(ask(memory_limit_bytes=2050 * MiB), cli.results)
     assert answer.choice.allocator == "async-pool:release=max"
     assert "The limit was not checked." in answer.notes
-    assert answer.memory_limit_bytes is None
+    assert (answer.memory_limit_bytes, answer.basis) == (None, "suite")
+    assert from_own_run(ask((cli.model([100]),)), cli.results) is None
 
 
 def test_a_stored_load_of_the_users_own_model_is_known_as_theirs(cli):
     model = cli.model([100, 4096])
     cli.measure(*cli.driver(), "-shot_load", "--workload", model, "-acuda-malloc", "-aasync-pool")
-    assert from_stored(ask((model,)), cli.results).workload == model.name
+    assert from_own_run(ask((model,)), cli.results).workload == model.name
 
 
 def test_a_limit_is_set_against_the_default_models_peaks_and_no_others(stored):
@@ -251,9 +252,9 @@ def test_an_outlier_does_not_flatten_the_answers_chart(cli):
 
 @pytest.mark.no_driver
 def test_with_no_gpu_the_answer_names_its_machine(cli, stored):
-    text = text_of(recommend([cli.model([100])], framework="torch", results=stored))
+    text = text_of(recommend(framework="torch", results=stored))
     assert "from run abababab of 2026-01-02 on gpu7 (H100, driver 580.1)" in text
-    assert "No stored run has measured model.safetensors" in text
+    assert "No stored run has measured the default model" in text
     assert "The default, torch, is as good as any in that run" in text
     with pytest.raises(Refusal, match="holds no run"):
         recommend(results=cli.folder / "elsewhere")
@@ -289,13 +290,13 @@ def search(tmp_path_factory):
 @pytest.mark.slow
 def test_the_winner_is_measured_afresh_against_the_default(search):
     cli, answer = search
-    assert answer["choice"]["allocator"].startswith("async-pool")
+    assert answer["choice"]["allocator"].startswith(("async-pool", "best-fit"))
     assert (answer["default"], answer["default_is_as_good"]) == ("cuda-malloc", False)
     assert answer["gain"]["time"]["low"] <= answer["gain"]["time"]["value"]
     processes = {option["allocator"]: option["processes"] for option in answer["options"]}
     assert processes.pop(answer["choice"]["allocator"]) == processes.pop("cuda-malloc") == 4
-    assert set(processes.values()) == {3}
-    assert "cudaMallocAsync" in answer["snippets"][0]["code"]
+    assert set(processes.values()) <= {1, 3}
+    assert (answer["basis"], answer["snippets"][0]["language"]) == ("replay", "cpp")
     assert not cli.results.exists()
 
 
@@ -351,3 +352,14 @@ def test_a_busy_gpu_is_refused(cli):
 def test_the_smallest_limit_is_never_rounded_down(stored):
     answer = replace(from_stored(ask(), stored), smallest_limit_bytes=6190 * MiB)
     assert "still works is 6190 MiB." in text_of(answer)
+
+
+@pytest.mark.parametrize("mib", [30, 999])
+def test_a_search_counts_a_failed_request_or_says_that_it_cannot(cli, mib):
+    calls = [(False, 1, 8 * MiB, 0, 0, 0), (False, FAILED, mib * MiB, 0, 0, 0)]
+    write(from_calls("test", as_calls(calls)), path := cli.folder / "failed.trace")
+    options = ["--framework=rmm", "--goal=memory", "--rounds=2"]
+    answer = cli.json("recommend", path, *options, *cli.driver(devices=1, memory=128 * MiB))
+    figures = answer["choice"]["peak_bytes"], answer["smallest_limit_bytes"]
+    assert figures == ((38 * MiB, 38 * MiB) if mib == 30 else (8 * MiB, None))
+    assert ("needs 1007 MiB, which no" in " ".join(answer["notes"])) is (mib == 999)
