@@ -242,7 +242,7 @@ def recommend(
     from allocbench.advice.choosing import Goal
     from allocbench.advice.question import Question
     from allocbench.advice.workload import Workload
-    from allocbench.frameworks.table import named
+    from allocbench.frameworks.table import candidates, named
     from allocbench.traces.reshaping import scale_factor
 
     with _refusing():
@@ -250,6 +250,8 @@ def recommend(
             None if memory_limit is None else parsed("memory-limit", memory_limit, positive_size)
         )
         rounds = parsed("rounds", rounds, whole(2, 1000))
+        if framework is not None and not candidates(named(framework)):
+            raise Refusal(f"{framework}'s allocators can't be replayed; use `allocbench trial`")
         question = Question(
             goal=Goal(parsed("goal", goal, one_of(*(each.value for each in Goal)))),
             framework=None if framework is None else named(framework),

@@ -1,4 +1,6 @@
-"""The answer of `recommend` as a page."""
+"""The answer of `recommend` or `trial` as a page."""
+
+from typing import NamedTuple
 
 from allocbench.advice import recommendation
 from allocbench.advice.recommendation import Recommendation
@@ -7,14 +9,27 @@ from allocbench.report.blocks import Chart, render
 from allocbench.report.palette import Palette
 from allocbench.results import labels
 from allocbench.text import units
-from allocbench.text.document import Heading, Table
+from allocbench.text.document import Document, Heading, Table
+
+
+class Point(NamedTuple):
+    name: str
+    figure: float
+    peak_bytes: int
+    efficient: bool
 
 
 def page(answer: Recommendation) -> str:
-    title, *parts = recommendation.document(answer)
+    points = [Point(o.allocator, o.seconds or 0, o.peak_bytes, o.efficient) for o in answer.options]
+    chart = trade_off(points, labels.title(answer.metric)) if answer.metric else _peaks(answer)
+    return with_chart(recommendation.document(answer), chart)
+
+
+def with_chart(document: Document, chart: Chart) -> str:
+    """Makes a page of an answer, with the chart after its opening sentences."""
+    title, *parts = document
     assert isinstance(title, Heading)
     opening = next((i for i, part in enumerate(parts) if isinstance(part, Heading)), len(parts))
-    chart = _trade_off(answer, labels.title(answer.metric)) if answer.metric else _peaks(answer)
     return render(title.text, [*parts[:opening], chart, *parts[opening:]], [])
 
 
@@ -32,35 +47,29 @@ def _peaks(answer: Recommendation) -> Chart:
     return Chart("The choice among the others", "The choice is first.", drawing.svg, table)
 
 
-def _trade_off(answer: Recommendation, metric: str) -> Chart:
-    options, palette = answer.options, Palette()
-    seconds = {each.allocator: each.seconds or 0 for each in options}
+def trade_off(
+    points: list[Point], metric: str, unit: str = "seconds", higher_is_better: bool = False
+) -> Chart:
+    """Draws the deciding figure against memory. The first point is the choice."""
+    choice, palette = points[0], Palette()
     with plots.drawing(1, 1, 4) as drawing:
         (panel,) = drawing.panels
-        top = plots.without_outlier([each.peak_bytes for each in options], 4)
-        for option in options:
-            look, place = (
-                palette[option.allocator],
-                (seconds[option.allocator], min(top, option.peak_bytes)),
-            )
-            if top < option.peak_bytes:
-                plots.write_beside(panel, *place, f"↑ {units.figure(option.peak_bytes, 'bytes')}")
-            panel.plot(*place, linestyle="", **plots.pen(look, hollow=not option.efficient))
-            drawing.explain(option.allocator, look)
-        if answer.choice.peak_bytes <= top:
-            plots.write_beside(
-                panel, seconds[answer.choice.allocator], answer.choice.peak_bytes, "the choice"
-            )
-        plots.log_axis(panel.xaxis, "seconds", seconds.values(), metric, 0.12)
+        top = plots.without_outlier([each.peak_bytes for each in points], 4)
+        for each in points:
+            look, place = palette[each.name], (each.figure, min(top, each.peak_bytes))
+            if top < each.peak_bytes:
+                plots.write_beside(panel, *place, f"↑ {units.figure(each.peak_bytes, 'bytes')}")
+            panel.plot(*place, linestyle="", **plots.pen(look, hollow=not each.efficient))
+            drawing.explain(each.name, look)
+        if choice.peak_bytes <= top:
+            plots.write_beside(panel, choice.figure, choice.peak_bytes, "the choice")
+        plots.log_axis(panel.xaxis, unit, (each.figure for each in points), metric, 0.12)
         plots.linear_axis(panel.yaxis, "bytes", top, "peak")
     lines = [
-        [
-            o.allocator,
-            units.figure(seconds[o.allocator], "seconds"),
-            units.figure(o.peak_bytes, "bytes"),
-        ]
-        for o in options
+        [each.name, units.figure(each.figure, unit), units.figure(each.peak_bytes, "bytes")]
+        for each in points
     ]
-    reading = "Lower and further left is better; another allocator beats a hollow mark on both."
+    side = "right" if higher_is_better else "left"
+    reading = f"Lower and further {side} is better; another allocator beats a hollow mark on both."
     table = Table(["allocator", metric, "peak"], lines, (1, 2))
     return Chart("The choice among the others", reading, drawing.svg, table)

@@ -147,8 +147,8 @@ def document(answer: Recommendation) -> Document:
         )
     elif gain and gain.time:
         parts.append(
-            f"The default, {answer.default}, takes {_ratio(gain.time)} the time and "
-            f"{_ratio(gain.memory)} the memory of {gain.challenger}."
+            f"The default, {answer.default}, takes {ratio_text(gain.time)} the time and "
+            f"{ratio_text(gain.memory)} the memory of {gain.challenger}."
         )
     if smallest := answer.smallest_limit_bytes:
         parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
@@ -157,7 +157,7 @@ def document(answer: Recommendation) -> Document:
         heading = Heading(f"For {FRAMEWORKS[snippet.framework].title}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
     heading = Heading("Time against memory" if answer.metric else "Predicted peaks")
-    parts += [heading, _trade_off(answer), *_ruled_out(answer)]
+    parts += [heading, _trade_off(answer), *ruled_out(answer.ruled_out)]
     return [*parts, Heading("Confirm it"), answer.confirm]
 
 
@@ -186,7 +186,7 @@ def _seconds(seconds: float | None) -> str:
     return "" if seconds is None else units.figure(seconds, "seconds")
 
 
-def _ratio(ratio: Ratio) -> str:
+def ratio_text(ratio: Ratio) -> str:
     text = f"{units.digits(ratio.value)}×"
     if ratio.low is None or ratio.high is None:
         return f"{text} (no interval from one process)"
@@ -217,9 +217,9 @@ def _trade_off(answer: Recommendation) -> Table:
     return Table(used, lines, tuple(range(1, len(used) - 1)))
 
 
-def _ruled_out(answer: Recommendation) -> Document:
+def ruled_out(excluded: list[RuledOut]) -> Document:
     groups: dict[str, list[str]] = {}
-    for each in answer.ruled_out:
+    for each in excluded:
         groups.setdefault(each.reason, []).append(each.allocator)
     lines = [f"{', '.join(allocators)}: {reason}" for reason, allocators in groups.items()]
     return [Heading("Ruled out"), *lines] if lines else []

@@ -24,13 +24,13 @@ def place(row: Row) -> tuple[str, tuple[str, str]]:
     """Returns what stands for the row's suite in asv, and its allocator and case there."""
     words = (word for word in str(row.params["command"]).split() if "=" not in word)
     name = re.sub(r"\W", "_", Path(next(words, "")).name, flags=re.ASCII)[:30]
-    return f"{PROGRAM}.{name}_{row.workload_hash[:6]}", (plain(row.allocator), DEFAULT_CASE)
+    return f"{PROGRAM}.{name}_{plain(row.workload_hash[:8])}", (plain(row.allocator), DEFAULT_CASE)
 
 
 def benchmarks_of(runs: Iterable[Run]) -> dict[tuple[str, str], Benchmark]:
     """Describes them by `place` and metric."""
     found: dict[tuple[str, str], Benchmark] = {}
-    for run, row in ((run, row) for run in runs for row in run.rows if row.suite == PROGRAM):
+    for run, row in ((each, r) for each in runs for r in each.rows if r.suite == PROGRAM):
         suite, (allocator, case) = place(row)
         for name, metric in run.suites[PROGRAM].metrics.items():
             if metric.role is not Role.CONTEXT:
@@ -39,7 +39,7 @@ def benchmarks_of(runs: Iterable[Run]) -> dict[tuple[str, str], Benchmark]:
                     "code": "The user's own program; `allocbench show` has its command.",
                     "type": "track",
                     "unit": plain(metric.unit),
-                    "version": plain(row.workload_hash),
+                    "version": plain(row.workload_hash[:8]),
                     "param_names": PARAMETER_NAMES,
                     "params": [[], [repr(case)]],
                 }

@@ -31,7 +31,7 @@ def timestamp_ms(facts: Facts) -> int:
 
 
 def place(row: Row) -> tuple[str, tuple[str, str]] | None:
-    """Returns a row's suite in asv, and its allocator and case there, unless asv has no such row."""
+    """Returns a row's suite in asv, and its allocator and case there, if asv has such a row."""
     if row.suite == PROGRAM:
         return programs.place(row)
     return (row.suite, (row.allocator, case)) if (case := known_case(row)) else None

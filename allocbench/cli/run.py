@@ -26,8 +26,8 @@ def run(
     """Measure, record through asv, and print each suite's ranking.
 
     The profile is quick, or standard with --program, unless one is named. `allocbench doctor` lists
-    the suites and the allocators. With several of --driver or of --python, or with --old and --new, end with the
-    verdict on each against the first.
+    the suites and the allocators. With several of --driver or of --python, or with --old and --new,
+    end with the verdict on each against the first.
     """
     from allocbench import api
     from allocbench.results import run_tables

@@ -1,4 +1,4 @@
-"""What a user's program is tried on: itself as it is, allocators, and settings of the user's own."""
+"""The candidates for a program: itself as it is, allocators, and settings of the user's own."""
 
 import os
 import re

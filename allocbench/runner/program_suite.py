@@ -166,11 +166,16 @@ def plan(
     chosen = candidates.named(specs, request.tries, candidates.frameworks_of(checks[0])[0])
     rows, jobs = list[Row](), list[Job]()
     for index, each in enumerate([candidates.DEFAULT] * with_default + chosen, first_row):
-        settings = each.variables if each.is_users else None  # another value is other work
-        work = [PROGRAM, VERSION, asdict(request) | {"tries": settings}]
-        digest = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]
+        # The first half names the program in asv. Another value in a --try is other work.
+        digest = _hash(VERSION, asdict(request) | {"tries": None}) + _hash(
+            each.is_users and each.variables
+        )
         rows.append(Row(PROGRAM, each.allocator, {"command": label}, digest, Memory.DEVICE.value))
         setup = _Setup(each.allocator, devices=host.devices, plugin=each.plugin)
         about = {"program": program, "candidate": each, "expected": expected, "remark": remark}
         jobs.append(ProgramJob(PROGRAM, setup, {index: Case()}, deadline, **about))  # type: ignore[arg-type]
     return rows, jobs
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]

@@ -191,5 +191,6 @@ def test_bad_options_are_refused_before_anything_runs(here, options, message):
 
 
 def test_a_busy_gpu_is_refused(cli, trial, program):
-    line = cli.refusal(*trial, "--", program, "work", STANDIN_NVML_PIDS="4242")
+    (busy := cli.folder / "busy").write_text("4242")
+    line = cli.refusal(*trial, "--", program, "work", STANDIN_BUSY_FILE=str(busy))
     assert "another process is computing on GPU 0" in line

@@ -68,9 +68,10 @@ class Contest:
             check_default(self.program, outcome)
             self.outcomes.setdefault(DEFAULT.allocator, []).append(outcome)
             if self._left < runs_to_come * (one := self._seconds(DEFAULT)):
+                enough = math.ceil(one * _FEWEST_RUNS * 1.25 + 2)
                 raise Refusal(
-                    f"one run takes {figure(one, 'seconds')} and a comparison needs {_FEWEST_RUNS}, "
-                    f"so give a --budget of at least {math.ceil(one * _FEWEST_RUNS * 1.25 + 2)}s"
+                    f"one run takes {figure(one, 'seconds')} and a comparison needs "
+                    f"{_FEWEST_RUNS}, so give a --budget of at least {enough}s"
                 )
         return self.outcomes[DEFAULT.allocator][0]
 

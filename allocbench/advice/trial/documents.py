@@ -12,22 +12,23 @@ def document(answer: TrialAnswer) -> Document:
     choice, source, limit = answer.choice, answer.source, answer.memory_limit_bytes
     is_kept = choice.allocator == answer.default
     headline = "Keep the program as it is" if is_kept else f"Use {choice.allocator}"
+    stack = "plain CUDA" if answer.framework == "cuda" else FRAMEWORKS[answer.framework].title
     parts: Document = [
         Heading(headline if answer.complete else f"Stopped early. So far: {headline}"),
         f"For `{answer.command}`, with the goal {answer.goal}"
         + (f", within {format_size(limit)}." if limit else "."),
         f"Measured on {source.host} ({source.gpu}, driver {source.driver}). The program uses "
-        f"{'plain CUDA' if answer.framework == 'cuda' else FRAMEWORKS[answer.framework].title}, and "
-        f"spent {answer.allocation_share:.1%} of its time in the driver's allocator.",
+        f"{stack}, and spent {answer.allocation_share:.1%} of its time in the driver's allocator.",
         _promise(answer),
     ]
     if answer.default_is_as_good:
         parts.append("The default is as good as any for this goal.")
-    if gain := answer.gain:
+    if (gain := answer.gain) and gain.time:
         time, memory = map(recommendation.ratio_text, (gain.time, gain.memory))
         what = "time" if answer.metric == "seconds" else answer.metric
         parts.append(
-            f"{gain.challenger} gives {time} the {what} of the default, which takes {memory} its memory."
+            f"{gain.challenger} gives {time} the {what} of the default, which takes {memory} "
+            "its memory."
             if answer.higher_is_better
             else f"The default has {time} the {what} and {memory} the memory of {gain.challenger}."
         )
@@ -61,7 +62,8 @@ def _promise(answer: TrialAnswer) -> str:
     value, name = answer.deciding(choice), "a wall time" if unit == "seconds" else answer.metric
     span = choice.expected.get(answer.metric)
     usual = f" (19 runs in 20: {units.interval(value, *span, unit)})" if span else ""
-    return f"Expect {name} of {units.figure(value, unit)}{usual}, and a peak of {format_size(choice.peak_bytes)}."
+    peak = format_size(choice.peak_bytes)
+    return f"Expect {name} of {units.figure(value, unit)}{usual}, and a peak of {peak}."
 
 
 def _trade_off(answer: TrialAnswer) -> Table:
