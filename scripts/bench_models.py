@@ -50,13 +50,16 @@ def measure(path: Path, entries: int, repeats: int) -> float:
     allocations, times = write_snapshot(path, entries), []
     for _ in range(repeats):
         start = time.perf_counter()
-        output = subprocess.check_output([sys.executable, "-m", "allocbench", "inspect", path, "--json"])
+        output = subprocess.check_output(
+            [sys.executable, "-m", "allocbench", "inspect", path, "--json"]
+        )
         times.append(time.perf_counter() - start)
     found = json.loads(output)
     if found["allocations"] != allocations:
         sys.exit(f"read {found['allocations']} allocations, but wrote {allocations}")
     seconds, models = statistics.median(times), len(found["predicted_bytes"])
-    print(f"{entries:>9,} entries, {path.stat().st_size / 1e6:4.0f} MB, {models} models: {seconds:.1f} s")
+    megabytes = path.stat().st_size / 1e6
+    print(f"{entries:>9,} entries, {megabytes:4.0f} MB, {models} models: {seconds:.1f} s")
     return seconds
 
 

@@ -59,6 +59,7 @@ def describe(trace: Trace) -> dict[str, Any]:
             *remarks.misfits(predictions),
             *remarks.large_error(predictions),
             *remarks.doubts(predictions.trace),
+            *remarks.doubt_of_model(predictions.trace, "best-fit"),
         ],
         "remarks": remarks.gap(predictions) + remarks.climb(trace),
         "failures": [asdict(failure) for failure in failures.explain(trace)],

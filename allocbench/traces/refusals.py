@@ -39,7 +39,7 @@ _BY_MAGIC = (
 )
 _BY_START = (
     (
-        r"(?i)(.*\n){0,100}?(?=.*\bCorrId\b).*\b(SrcMemKd|GrdX)\b",
+        r"(?i)(.*\n){0,100}?(?=.*\bCorr.?Id\b).*\b(Src.?Mem.?Kd|Grd.?X)\b",
         f"is a cuda_gpu_trace export of {_NSIGHT}",
     ),
     (

@@ -3,6 +3,7 @@
 With `--basetemp`, each test leaves its trace, snapshot and held bytes there to be studied.
 """
 
+import pickle
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -121,7 +122,12 @@ def test_pytorch(in_torch, tmp_path, spec, seed, streams, graphs):
     snapshot = read(path)
     assert (snapshot.allocator, snapshot.reserved_bytes) == (spec, max(real))
     assert (snapshot.pools is not None) is graphs
-    assert Predictions(snapshot).error == pytest.approx(0, abs=0.01)
+    whole = pickle.loads(path.read_bytes())
+    del whole["device_traces"][0][:1500]  # as a ring does
+    (cut := tmp_path / "mid-run.pickle").write_bytes(pickle.dumps(whole))
+    errors = [Predictions(each).error for each in (snapshot, read(cut))]
+    print(f"from the snapshot, and from its second half: {errors}")
+    assert errors == pytest.approx([0, 0], abs=0.01)
 
 
 @pytest.mark.gpu

@@ -78,7 +78,7 @@ def test_counts(save, refusal):
 
 
 def test_lifetimes_free_first_at_equal_times(save, refusal):
-    trace = read(save("id,lower,upper,size\n2,4,8,20\n1,0,4,10\n3,5,5,30\n"))
+    trace = read(save("id,lower,upper,size\n2,4,8,20\n1,0,4,10\n3,5,5,30\nTotal,9,17,60"))
     assert (changes(trace), warned(trace, "as they begin")) == ([10, -10, 20, -20], 1)
     assert "line 2: '1' ends before" in refusal(save("id,lower,upper,size\n1,4,0,10\n"))
 

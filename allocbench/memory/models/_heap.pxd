@@ -9,7 +9,7 @@ cpdef enum Step:
     TRIM  # of the pool whose number stands in the block's place
     RETRY  # the next request's first call to the driver fails
 
-cpdef enum State:
+cpdef enum:  # the states of a block
     LIVE
     CACHED
     UNMAPPED
@@ -24,10 +24,11 @@ cdef struct Block:
     int above
     int shelf
     int source  # the upstream block that its segment is
-    State state
+    int state
 
 ctypedef pair[pair[int64_t, int64_t], int] Key  # size, start, block
 ctypedef set[Key] Shelf
+ctypedef set[Key].iterator Entry
 
 
 cdef inline int64_t round_up(int64_t nbytes, int64_t unit) noexcept nogil:
@@ -38,6 +39,7 @@ cdef class Heap:
     cdef vector[Block] blocks
     cdef vector[int] unused, placed, pools
     cdef vector[Shelf] shelves
+    cdef vector[Entry] entries  # where each free block is on its shelf
     cdef int64_t lowest, cap
     cdef bint must_retry, is_over
     cdef readonly int64_t held, flushes, matches, first_over, last_over

@@ -8,10 +8,9 @@ class Step(IntEnum):
     TRIM = 2
     RETRY = 3
 
-class State(IntEnum):
-    LIVE = 0
-    CACHED = 1
-    UNMAPPED = 2
+LIVE: int
+CACHED: int
+UNMAPPED: int
 
 class Heap:
     held: int

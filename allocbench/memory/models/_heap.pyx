@@ -99,6 +99,7 @@ cdef class Heap:
         cdef int index = self.blocks.size()
         if self.unused.empty():
             self.blocks.push_back(block)
+            self.entries.resize(index + 1)
         else:
             index = self.unused.back()
             self.unused.pop_back()
@@ -120,15 +121,15 @@ cdef class Heap:
         return key
 
     cdef void file(self, int block) noexcept nogil:
-        self.shelves[self.blocks[block].shelf].insert(self.key(block))
+        self.entries[block] = self.shelves[self.blocks[block].shelf].insert(self.key(block)).first
 
     cdef void unfile(self, int block) noexcept nogil:
-        self.shelves[self.blocks[block].shelf].erase(self.key(block))
+        self.shelves[self.blocks[block].shelf].erase(self.entries[block])
 
     cdef int best_fit(self, int64_t nbytes, int shelf) noexcept nogil:
         cdef Key key
         key.first.first, key.first.second, key.second = nbytes, -((<int64_t>1) << 62) * 2, NONE
-        cdef set[Key].iterator found = self.shelves[shelf].lower_bound(key)
+        cdef Entry found = self.shelves[shelf].lower_bound(key)
         return NONE if found == self.shelves[shelf].end() else dereference(found).second
 
     cdef int split(self, int block, int64_t nbytes) noexcept nogil:

@@ -23,7 +23,8 @@ cdef class CudaMalloc(Heap):
         cdef int64_t growth = self.growth(nbytes)
         nbytes = round_up(nbytes, ALIGNMENT)
         cdef int block = self.new_segment(growth, 0, 0) if growth else self.best_fit(nbytes, 0)
-        self.unfile(block)
+        if not growth:
+            self.unfile(block)
         self.is_over = growth and self.held > self.cap
         return self.hand_out(block, nbytes, nbytes <= PAGE)
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from allocbench.memory.models._heap import Heap, State
+from allocbench.memory.models._heap import Heap
 
 SMALL: int
 SMALL_SEGMENT: int
@@ -11,7 +11,7 @@ class Fixed(Heap):
         self, pools: list[int], cap: int, own_cap: bool, max_split: int, divisions: int
     ) -> None: ...
     def lay(
-        self, cache: int, small: bool, start: int, parts: Iterable[tuple[int, State, int]]
+        self, cache: int, small: bool, start: int, parts: Iterable[tuple[int, int, int]]
     ) -> None: ...
     def segment_for(self, nbytes: int) -> int: ...
     def rounded(self, nbytes: int) -> int: ...

@@ -2,11 +2,10 @@
 
 from cython.operator cimport dereference, preincrement
 from libc.stdint cimport int64_t
-from libcpp.set cimport set
 from libcpp.vector cimport vector
 
 from allocbench.memory.models._heap cimport (
-    CACHED, LIVE, NONE, UNMAPPED, Block, Heap, Key, State, round_up)
+    CACHED, LIVE, NONE, UNMAPPED, Block, Entry, Heap, Key, round_up)
 
 cdef extern from *:
     int __builtin_clzll(unsigned long long) nogil
@@ -38,8 +37,7 @@ cdef class Fixed(Heap):
 
     def lay(self, int cache, bint small, int64_t start, parts):
         """Adds a segment, from the size and state of each part and the number of each live one."""
-        cdef int below = NONE, block, shelf
-        cdef State state
+        cdef int below = NONE, block, shelf, state
         for nbytes, state, number in parts:
             shelf = 4 * cache + FOR_SMALL * small + FOR_UNMAPPED * (state == UNMAPPED)
             block = self.new_block(Block(start, nbytes or RANGE, below, NONE, shelf, NONE, state))
@@ -139,7 +137,7 @@ cdef class Expandable(Fixed):
         cdef int block = self.best_fit(nbytes, shelf)
         if block == NONE or self.reach(block) == self.blocks[block].nbytes:
             return block
-        cdef set[Key].iterator larger = self.shelves[shelf].find(self.key(block))
+        cdef Entry larger = self.entries[block]
         while preincrement(larger) != self.shelves[shelf].end():
             if self.reach(dereference(larger).second) >= self.reach(block):
                 break
@@ -226,7 +224,7 @@ cdef class Expandable(Fixed):
         self.held -= nbytes
         self.turn(pages, UNMAPPED)
 
-    cdef int turn(self, int block, State state) noexcept nogil:
+    cdef int turn(self, int block, int state) noexcept nogil:
         """Moves a block that is on no shelf between the cached and the unmapped ones."""
         self.blocks[block].state = state
         self.blocks[block].shelf ^= FOR_UNMAPPED

@@ -9,7 +9,7 @@ import numpy as np
 
 from allocators import Spec
 from allocators.sizes import round_up
-from allocbench.memory.models._heap import State
+from allocbench.memory.models._heap import CACHED, LIVE, UNMAPPED
 from allocbench.memory.models._torch import LARGE_SEGMENT, SMALL, SMALL_SEGMENT, Expandable, Fixed
 from allocbench.memory.models.calls import Calls, Cap, Prediction
 from allocbench.traces.tables import BEFORE
@@ -17,7 +17,7 @@ from allocbench.traces.tables import BEFORE
 SETTINGS = ("expandable", "max_split", "roundup")
 
 _ADDRESS_MASK = (1 << 56) - 1
-Part = tuple[int, State, int]
+Part = tuple[int, int, int]
 """As `Fixed.lay` takes it."""
 
 
@@ -80,10 +80,10 @@ class _Start:
             for span in own:
                 end = span.end if whole else self._surely_held_until(span, small)
                 if reached <= span.start < end:
-                    parts += [(span.start - reached, State.UNMAPPED, 0)] * (span.start > reached)
+                    parts += [(span.start - reached, UNMAPPED, 0)] * (span.start > reached)
                     parts += self._parts(span, reached := end, small)
             if parts:
-                heap.lay(cache, small, first, parts + [(0, State.UNMAPPED, 0)] * self.expandable)
+                heap.lay(cache, small, first, parts + [(0, UNMAPPED, 0)] * self.expandable)
         return heap
 
     def _spans(self) -> Iterator[_Span]:
@@ -131,12 +131,12 @@ class _Start:
         up to 1 MiB was never split off the block before it."""
         unsplit, extents = 0 if small or self.expandable else SMALL, self._trace.extents
         edges = [*self.addresses[span.blocks].tolist(), end]
-        parts = [(edges[0] - span.start, State.CACHED, 0)] * (edges[0] > span.start)
+        parts = [(edges[0] - span.start, CACHED, 0)] * (edges[0] > span.start)
         for block, address, limit in zip(span.blocks, edges, edges[1:], strict=False):
             nbytes = 0 if extents is None else int(extents[block])
             nbytes = nbytes or self._rules.rounded(int(self._trace.sizes[block]))
             if (gap := limit - address - nbytes) > unsplit:
-                parts += [(nbytes, State.LIVE, block), (gap, State.CACHED, 0)]
+                parts += [(nbytes, LIVE, block), (gap, CACHED, 0)]
             elif limit > address:
-                parts.append((limit - address, State.LIVE, block))
+                parts.append((limit - address, LIVE, block))
         return parts

@@ -8,7 +8,7 @@ import numpy as np
 from allocbench.traces import limits
 from allocbench.traces.building import counted
 from allocbench.traces.formats import table_cells
-from allocbench.traces.formats.table_rows import Header, Row, at_line
+from allocbench.traces.formats.table_rows import TOTAL, Header, Row, at_line
 from allocbench.traces.pairing import CALL, from_calls
 from allocbench.traces.trace import Trace
 
@@ -21,7 +21,7 @@ def read(header: Header, rows: Iterable[tuple[int, Row]], notes: Counter[str]) -
     for number, row in rows:
         with at_line(number):
             nbytes = table_cells.size(row["bytes"], header.unit, header.delimiter in ";\t")
-            if blocks and nbytes == total and not row["lower"] and not row["upper"]:
+            if nbytes == total and (TOTAL.search(row["name"]) or not row["upper"]):
                 notes["rows of totals skipped"] += 1
                 continue
             lower, upper = table_cells.whole(row["lower"]), table_cells.whole(row["upper"])

@@ -10,18 +10,13 @@ from collections import Counter
 from allocbench.traces import limits
 from allocbench.traces.building import counted, from_tensors, tensor_bytes
 from allocbench.traces.formats import lifetimes, table_cells, table_rows
-from allocbench.traces.formats.table_rows import MULTIPLE, Header, Row, at_line
+from allocbench.traces.formats.table_rows import MULTIPLE, TOTAL, Header, Row, at_line
 from allocbench.traces.source import Source
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "table"
 TITLE = "a table under the header name,bytes or name,shape,dtype"
 
-# Whole words only: total_ops, total:0 and loss.total are tensors.
-_TOTAL = re.compile(
-    r"(?<![\w./])(grand|sub)?totals?(_?bytes|_?size)?(?!/|[.:-]?\w)|^sum(:?$| of | bytes| ?\()",
-    re.IGNORECASE,
-)
 _AGAINST_SHAPE = "rows whose bytes disagree with their shape and type, counted by their bytes"
 _ROUNDING = 0.05
 """How far a total in MB or the like may lie from the sum of its rounded rows."""
@@ -102,7 +97,7 @@ def _nbytes(row: Row, header: Header) -> int:
 def _is_total(row: Row, header: Header, sums: tuple[int, int], names: set[str]) -> bool:
     """A row labelled as a total, or a sum with no name under `names` that are all filled in."""
     name = row["name"].strip("*_` ")
-    if row.get("dtype") or not (_TOTAL.search(name) if name else names and "" not in names):
+    if row.get("dtype") or not (TOTAL.search(name) if name else names and "" not in names):
         return False
     if not row.get("bytes"):
         return bool(name)

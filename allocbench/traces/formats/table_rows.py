@@ -34,6 +34,12 @@ _BRACKETED = r"[\w.]*[(\[].*[)\]]"
 _SPLIT_SIZE = r"[1-9]\d{0,2}(,\d{3})+ ?[a-zA-Z]*|[\d.]+ [a-zA-Z]+"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}(\.\d+)? ?[a-zA-Z]*")
 
+# Whole words only: total_ops, total:0 and loss.total are tensors.
+TOTAL = re.compile(
+    r"(?<![\w./])(grand|sub)?totals?(_?bytes|_?size)?(?!/|[.:-]?\w)|^sum(:?$| of | bytes| ?\()",
+    re.IGNORECASE,
+)
+
 Row = dict[str, str]
 
 
