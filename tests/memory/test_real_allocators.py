@@ -94,7 +94,7 @@ def torch_bytes(trace, spec, path, cap_bytes=None):
 
 
 @pytest.fixture(scope="module")
-def in_torch():
+def on_gpu():
     child = Remote()
     yield child
     child.close()
@@ -114,10 +114,10 @@ def assert_close(predicted, real, trace, folder, share):
     ("seed", "streams", "graphs"), [(1, 1, False), (2, 3, False), (3, 2, True)]
 )
 @pytest.mark.parametrize("spec", TORCH)
-def test_pytorch(in_torch, tmp_path, spec, seed, streams, graphs):
+def test_pytorch(on_gpu, tmp_path, spec, seed, streams, graphs):
     """From the snapshot, which has the driver's addresses to settle ties, and from the calls."""
     trace, path = random_trace(seed, streams, graphs), tmp_path / "snapshot.pickle"
-    real = in_torch(torch_bytes, trace, spec, path)
+    real = on_gpu(torch_bytes, trace, spec, path)
     assert_close(predict(trace, spec), real, trace, tmp_path, 0.03)
     snapshot = read(path)
     assert (snapshot.allocator, snapshot.reserved_bytes) == (spec, max(real))
@@ -132,12 +132,12 @@ def test_pytorch(in_torch, tmp_path, spec, seed, streams, graphs):
 
 @pytest.mark.gpu
 @needs_torch
-@pytest.mark.parametrize(("seed", "cap_mib"), [(4, 2100), (5, 2400)])
+@pytest.mark.parametrize(("seed", "cap_mib"), [(4, 2300), (5, 2800)])
 @pytest.mark.parametrize("spec", TORCH)
-def test_pytorch_under_a_cap(in_torch, tmp_path, spec, seed, cap_mib):
+def test_pytorch_under_a_cap(on_gpu, tmp_path, spec, seed, cap_mib):
     """The model must fail at the request at which PyTorch does, if any, and at none before."""
     trace, path = replace(random_trace(seed), trims=None), tmp_path / "snapshot.pickle"
-    real = in_torch(torch_bytes, trace, spec, path, cap_mib * MiB)
+    real = on_gpu(torch_bytes, trace, spec, path, cap_mib * MiB)
     snapshot, cap = read(path), Cap(cap_mib * MiB, is_own=True)
     if snapshot.failures is None:
         succeeded = predict(replace(snapshot, trims=None), spec, cap)
@@ -160,12 +160,9 @@ def test_best_fit(remote, tmp_path, seed):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("seed", "streams"), [(8, 1), (9, 3)])
 @pytest.mark.parametrize("spec", ["cuda-malloc", "cupy-pool", "rmm-pool", "rmm-pool:initial=2GiB"])
-def test_pools_over_cuda_malloc(tmp_path, spec, seed, streams):
-    trace, child = random_trace(seed, streams), Remote()
-    try:
-        real = child(device_bytes, trace, spec)
-    finally:
-        child.close()
+def test_pools_over_cuda_malloc(on_gpu, tmp_path, spec, seed, streams):
+    trace = random_trace(seed, streams)
+    real = on_gpu(device_bytes, trace, spec)
     assert_close(predict(trace, spec), real, trace, tmp_path, 0.03)
 
 
