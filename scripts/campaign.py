@@ -92,7 +92,7 @@ class Plant:
         slowest = max(map(slowest_reference, self.old))
         for sample in (each for row in self._rows(change) for each in row.samples):
             value = sample.metrics[change.metric]
-            slower = slowest * factor ** (1 / value.cpu_exponent)
+            slower = max(slowest, value.reference) * factor ** (1 / value.cpu_exponent)
             sample.metrics[change.metric] = value._replace(value=value.at(slower), reference=slower)
         return f"{change.subject} ×{factor:.2f}, and its reference with it"
 
@@ -107,7 +107,7 @@ class Plant:
         change, factor = self._pick(lambda c: c.unit == "bytes" and c.low is not None)
         rounds = self.rng.sample(range(8), self.rng.randint(1, 8))
         most = change.old * (1 + change.high)
-        grown = int(max(most * factor, most + 5 * MiB) + (32 * MiB if change.high else 0))
+        grown = int(max(most * factor, most + 33 * MiB) + (32 * MiB if change.high else 0))
         edit(rows := self._rows(change), change.metric, lambda value: grown, rounds)
         return f"{change.subject} is {grown:,} in {len(rounds)} rounds of {len(rows)} runs"
 

@@ -31,9 +31,15 @@ def _fisher(old: Sequence[float], new: Sequence[float], threshold: float) -> flo
     return ways / comb(len(old) + len(new), over)
 
 
-def judge(change: Change, old: Sequence[Series], new: Sequence[Series], margin: float) -> None:
+def judge(
+    change: Change,
+    old: Sequence[Series],
+    new: Sequence[Series],
+    margin: float,
+    peak: Sequence[Series],
+) -> None:
     """Judges a figure that is better when lower. Every process counts, as one is enough to run out
-    of memory."""
+    of memory. `peak` is the row's old peak: beside a large one, one step of a pool is no doubt."""
     grain, slack = (BYTES_GRAIN, _POOL_STEP) if change.unit == "bytes" else (0, 0)
     before, after = ([value for run in side for value in run.values] for side in (old, new))
     (old_low, old_high), (new_low, new_high) = _usual_range(old), _usual_range(new)
@@ -43,10 +49,12 @@ def judge(change: Change, old: Sequence[Series], new: Sequence[Series], margin: 
     usual = min(max(before) - min(before), slack)
     growth = max(fmean(after) - fmean(before), max(after) - max(before)) - usual
 
+    is_large = bool(peak) and margin * _typical(peak) >= slack
+
     grown = [value for value in after if value > old_high + step]
     if new_low > old_high + step or (grown and _fisher(before, after, old_high + step) < _SURE_P):
         change.finding = Finding.WORSE
-    elif growth > max((change.limit or 0) * base, grain):
+    elif growth > max((change.limit or 0) * base, grain, slack * is_large):
         change.finding = Finding.UNBOUNDED
     elif old_low - new_high > step:
         change.finding = Finding.BETTER

@@ -114,7 +114,7 @@ class Changes:
             return
         elif change.unit == "bytes" or not all(all(each.values) for each in (*old, *new)):
             change.limit = rule.limit_for(Role.HEADLINE if change.unit == "bytes" else role)
-            amounts.judge(change, old, new, rule.margin)
+            amounts.judge(change, old, new, rule.margin, before.of("peak_bytes"))
             return
         change.control = timed == {True} and self._changed.is_control(change)
         # A cache's hits follow only the CPU, and loosely. Other controls keep their limits.
