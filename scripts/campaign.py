@@ -107,7 +107,11 @@ class Plant:
         change, factor = self._pick(lambda c: c.unit == "bytes" and c.low is not None)
         rounds = self.rng.sample(range(8), self.rng.randint(1, 8))
         most = change.old * (1 + change.high)
-        grown = int(max(most * factor, most + 33 * MiB) + (32 * MiB if change.high else 0))
+        peaks = (
+            c for c in self.unedited.changes if (c.row, c.metric) == (change.row, "peak_bytes")
+        )
+        least = 33 * MiB if any(peak.old >= 640 * MiB for peak in peaks) else 5 * MiB
+        grown = int(max(most * factor, most + least) + (32 * MiB if change.high else 0))
         edit(rows := self._rows(change), change.metric, lambda value: grown, rounds)
         return f"{change.subject} is {grown:,} in {len(rounds)} rounds of {len(rows)} runs"
 

@@ -60,9 +60,10 @@ class Fleet:
             slurm.check_installed()
             nodes = [*map(files.check_host_name, slurm.expand(host_lists))]
             self._gather(nodes, options)
-        except Exception as error:
+        except BaseException as error:
+            why = str(error) if isinstance(error, Exception) else "the fleet's night was stopped"
             for node in nodes:
-                self.nights.setdefault(node, self._not_run(node, str(error)))
+                self.nights.setdefault(node, self._not_run(node, why))
             with suppress(Refusal):
                 self._export(textfile)
             raise

@@ -31,10 +31,10 @@ class _Side:
     def of(self, metric: str) -> list[Series]:
         return [run[metric] for run in self.runs if metric in run]
 
-    def shares(self, metric: str) -> list[float]:
+    def shares(self, metric: str, is_timed: bool) -> list[float]:
         """In each run, the share of the processes that have a reading. A time of zero is none."""
         return [
-            (len(each.values) - each.values.count(0) * (each.references[0] != 1)) / count
+            (len(each.values) - is_timed * each.values.count(0)) / count
             if (each := run.get(metric))
             else 0
             for run, count in zip(self.runs, self._counts, strict=True)
@@ -89,7 +89,8 @@ class Changes:
     def _metric(self, change: Change, role: Role, before: _Side, after: _Side) -> None:
         name, rule = str(change.metric), self._rule
         old, new = before.of(name), after.of(name)
-        had, has = before.shares(name), after.shares(name)
+        is_timed = change.unit == "seconds" and any(x.references[0] != 1 for x in (*old, *new))
+        had, has = before.shares(name, is_timed), after.shares(name, is_timed)
         change.role = role
         if min(has) < min(had) / 2 or not new:
             if min(had) > 0.5 or role is not Role.CONTEXT:
@@ -98,14 +99,13 @@ class Changes:
             return
         if min(has) < min(had) == 1 and role is not Role.CONTEXT:
             self._patchy.append(change)
-        timed = {each.references[0] != 1 for each in (*old, *new)}
-        if not old or len(timed) > 1:
+        if not old or len({x.references[0] == 1 for x in (*old, *new) if all(x.values)}) > 1:
             if role is not Role.CONTEXT or change.unit == "seconds":
                 change.finding = Finding.UNMATCHED
                 change.reason = "the old side has no figure of its kind"
             return
 
-        if timed == {True} and max(had) and max(has):
+        if is_timed and max(had) and max(has):
             old, new = ([each for each in side if any(each.values)] for side in (old, new))
         elif role is Role.CONTEXT and change.unit != "seconds":
             change.limit = rule.limit_for(role)
@@ -116,7 +116,7 @@ class Changes:
             change.limit = rule.limit_for(Role.HEADLINE if change.unit == "bytes" else role)
             amounts.judge(change, old, new, rule.margin, before.of("peak_bytes"))
             return
-        change.control = timed == {True} and self._changed.is_control(change)
+        change.control = is_timed and self._changed.is_control(change)
         # A cache's hits follow only the CPU, and loosely. Other controls keep their limits.
         if change.control and role is Role.HEADLINE and self._changed.driver:
             change.role = Role.DETAIL

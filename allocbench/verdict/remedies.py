@@ -4,12 +4,13 @@ import shlex
 from pathlib import Path
 
 from allocators.settings import name_of
-from allocbench.store.run import OnTrial
+from allocbench.store.run import PROGRAM, OnTrial
 from allocbench.verdict.comparison import Comparison, Verdict
 from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.rule import Design, Rule
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 32, 1000  # four times the standard profile's, which halves an error
+_PROGRAM_FLAGS = {"command": "--program", "tries": "--try", "metrics": "--metric"}
 _SHARES = {"margin": "--margin", "limit": "--limit", "system_limit": "--system-limit"}
 
 
@@ -62,7 +63,8 @@ def _work(comparison: Comparison, opened: list[Change]) -> list[str]:
     """The options for the rows that are open or, with none, for all that the new side measured."""
     request, latest = comparison.request, comparison.new[-1]
     suites, allocators = request.get("suites", []), request.get("allocators", [])
-    if rows := [change for change in opened if change.suite != "probe"]:
+    rows = [change for change in opened if change.suite != "probe"]
+    if rows := [] if any(change.suite == PROGRAM for change in rows) else rows:
         named = {spec: Path(name_of(spec)).stem for spec in suites}
         suites = [
             spec
@@ -73,6 +75,8 @@ def _work(comparison: Comparison, opened: list[Change]) -> list[str]:
     else:
         words = ["--profile", latest.profile, *_each("--without", request.get("left_out"))]
         words += _each("--with", request.get("extra_allocators"))
+        for name, given in (request.get("program") or {}).items():
+            words += _each(_PROGRAM_FLAGS.get(name, f"--{name}"), given)
     words += _each("-s", suites)
     words += _each("-a", allocators) if latest.on_trial is not OnTrial.ALLOCATOR else []
     if not rows or any("workload" in change.params for change in rows):

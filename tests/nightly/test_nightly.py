@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -199,6 +200,13 @@ def test_a_fleets_textfile_shows_a_full_results_disk(night, monkeypatch):
     with pytest.raises(Refusal, match="No space left"):
         submit(night)
     assert 'allocbench_exit_code{host="n2"} 2' in night.textfile.read_text()
+
+
+def test_a_fleets_textfile_shows_that_it_was_stopped(night, monkeypatch):
+    monkeypatch.setattr(slurm, "check_installed", lambda: sys.exit(143))
+    with pytest.raises(SystemExit):
+        submit(night)
+    assert 'allocbench_exit_code{host="n[1-2]"} 2' in night.textfile.read_text()
 
 
 @pytest.mark.parametrize("start", [Nights.__call__, submit])

@@ -12,6 +12,7 @@ from typer.main import get_command
 from allocbench.cli import app
 from allocbench.store.files import read_run, write_summary
 from allocbench.store.history import History
+from allocbench.store.levels import summarise
 from allocbench.store.run import Metric, Role, Sample, Status, Value
 from allocbench.text.document import markdown
 from allocbench.verdict import documents
@@ -360,8 +361,9 @@ def test_a_new_build_of_a_plugin_is_judged_and_named():
 
 
 @pytest.mark.parametrize("library", [{}, {"rmm-cu13": "27.2.0"}])
-@pytest.mark.parametrize(("old", "new"), [(0.01, 0.015), (0, 7)])
-def test_a_metric_that_the_rule_does_not_know_is_gated(library, old, new):
+@pytest.mark.parametrize("reference", [1, 30e-6])
+@pytest.mark.parametrize(("old", "new"), [(0.01, 0.015), (0, 7), (0, 0), (7, 0)])
+def test_a_metric_that_the_rule_does_not_know_is_gated(library, reference, old, new):
     sides = Sides(None, driver="580.178.04" if library else NEW)
     for runs, figure in ((sides.old, old), (sides.new, new)):
         for run in runs:
@@ -372,9 +374,10 @@ def test_a_metric_that_the_rule_does_not_know_is_gated(library, old, new):
             )
             row.suite = "mine"
             for sample in row.samples:
-                sample.metrics["own"] = Value(figure)
+                sample.metrics["own"] = Value(figure, reference)
             run.environment["libraries"] |= library if runs is sides.new else {}
-    says(made := sides.compared(), FAIL, "mine host-caching own")
+    made = compare([*map(summarise, sides.old)], sides.new, Rule())
+    says(made, *((FAIL, "mine host-caching own") if new > old else (PASS,)))
     assert not any(change.control for change in made.changes if change.suite == "mine")
 
 
@@ -406,6 +409,20 @@ def test_the_command_that_is_given_settles_it(sides, here):
         run.request |= {"suites": ["hot_load"], "allocators": [POOL.split()[1]]}
         write(here.results, run)
     says(sides.stored(), PASS, "142 metrics")
+
+
+def test_the_command_for_a_program_repeats_its_options():
+    options = {"command": "./serve 'a b'", "tries": ["big: N=2"], "higher": ["rate"], "same": None}
+    old, new = (copy(real(H100[0]), 0, group="pair") for _ in range(2))
+    for run in (old, new):
+        run.rows[:] = [replace(run.rows[0], suite="program", allocator="default")]
+        run.suites["program"] = run.suites["hot_load"]
+        run.request = {"program": options, "pythons": ["old", "new"]}
+    edit(new.rows, "startup", lambda x: 100 * x, [0])
+    words = shlex.split(documents.as_json(compare([old], [new], Rule()))["settle"])
+    given = get_command(app).commands["run"].make_context("run", words[2:]).params
+    assert (given["program"], given["tries"]) == ("./serve 'a b'", ["big: N=2"])
+    assert (given["pythons"], given["allocators"]) == (["old", "new"], None)
 
 
 def test_a_narrow_run_hides_nothing_that_is_open_elsewhere(sides):
