@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from allocators.settings import name_of
-from allocbench.store.run import PROGRAM, OnTrial
+from allocbench.store.run import PROGRAM
 from allocbench.verdict.comparison import Comparison, Verdict
 from allocbench.verdict.findings import Change, Finding
 from allocbench.verdict.rule import Design, Rule
@@ -15,7 +15,7 @@ _SHARES = {"margin": "--margin", "limit": "--limit", "system_limit": "--system-l
 
 
 def command(comparison: Comparison) -> str | None:
-    """A word in capitals is for the user to fill in. None if only mending the cause would do."""
+    """A word in capitals is for the user to fill in. None if no one command would do."""
     if comparison.verdict is not Verdict.INCONCLUSIVE:
         return None
     latest = comparison.new[-1]
@@ -31,7 +31,7 @@ def command(comparison: Comparison) -> str | None:
     elif comparison.is_night:
         words = ["nightly", *_work(comparison, []), *_rounds(comparison), *where]
         words += _each("--driver", comparison.request.get("drivers"))
-    elif comparison.doubts:
+    elif comparison.doubts or not _sides(comparison):
         return None
     else:
         narrow = [] if comparison.void else opened
@@ -78,7 +78,9 @@ def _work(comparison: Comparison, opened: list[Change]) -> list[str]:
         for name, given in (request.get("program") or {}).items():
             words += _each(_PROGRAM_FLAGS.get(name, f"--{name}"), given)
     words += _each("-s", suites)
-    words += _each("-a", allocators) if latest.on_trial is not OnTrial.ALLOCATOR else []
+    words += (
+        _each("-a", allocators) if comparison.is_night or "--old" not in _sides(comparison) else []
+    )
     if not rows or any("workload" in change.params for change in rows):
         words += _each("--workload", request.get("workload"))
     words += _each("--devices", ",".join(map(str, request.get("devices") or ())))
@@ -107,6 +109,6 @@ def _sides(comparison: Comparison) -> list[str]:
         return _each(
             "--driver", ["system", f"DIR_OF_{new.driver}"] if new.user_mode_only else names
         )
-    if any(name_of(each.what) != "plugin" for each in changed.libraries):
-        return _each("--python", ["OLD_PYTHON", "NEW_PYTHON"])
-    return []
+    if len(changed.libraries) == 1 and name_of(spec := changed.libraries[0].what) == "plugin":
+        return ["--old", "plugin:path=OLD_BUILD", "--new", spec]
+    return _each("--python", ["OLD_PYTHON", "NEW_PYTHON"]) if changed.libraries else []

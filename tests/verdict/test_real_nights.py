@@ -422,7 +422,7 @@ def test_the_command_for_a_program_repeats_its_options():
     words = shlex.split(documents.as_json(compare([old], [new], Rule()))["settle"])
     given = get_command(app).commands["run"].make_context("run", words[2:]).params
     assert (given["program"], given["tries"]) == ("./serve 'a b'", ["big: N=2"])
-    assert (given["pythons"], given["allocators"]) == (["old", "new"], None)
+    assert ([*given["pythons"]], [*given["allocators"] or ()]) == (["old", "new"], [])
 
 
 def test_a_narrow_run_hides_nothing_that_is_open_elsewhere(sides):
