@@ -422,7 +422,8 @@ def test_the_command_for_a_program_repeats_its_options():
     words = shlex.split(documents.as_json(compare([old], [new], Rule()))["settle"])
     given = get_command(app).commands["run"].make_context("run", words[2:]).params
     assert (given["program"], given["tries"]) == ("./serve 'a b'", ["big: N=2"])
-    assert ([*given["pythons"]], [*given["allocators"] or ()]) == (["old", "new"], [])
+    assert list(given["pythons"]) == ["old", "new"]
+    assert not given["allocators"]
 
 
 def test_a_narrow_run_hides_nothing_that_is_open_elsewhere(sides):
