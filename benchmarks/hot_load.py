@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 import allocbench.suite as ab
 
 WARM_SECONDS = 0.2
-ONLY_WHEN_NAMED = ("managed", "plugin")
+ONLY_WHEN_NAMED = ("managed", "plugin", "best-fit")
 
 
 def tensors(setup: ab.Setup) -> NDArray[np.int64]:
