@@ -31,20 +31,25 @@ def main(descriptor: int) -> None:
         program = programs.start(command, environment, stdin=DEVNULL, start_new_session=True)
     except Refusal as error:
         return report(str(error))
-    waiter = threading.Thread(target=lambda: report(program.wait(), time.perf_counter() - began))
-    waiter.start()
+
+    def reap() -> None:
+        """Ends with the last process, which holds its GPU memory until its last thread ends."""
+        with suppress(ChildProcessError):
+            while ended := os.wait():
+                if ended[0] == program.pid:
+                    report(os.waitstatus_to_exitcode(ended[1]), time.perf_counter() - began)
+
+    (reaper := threading.Thread(target=reap)).start()
     for _ in sys.stdin:
         with suppress(ProcessLookupError):
             os.killpg(program.pid, signal.SIGTERM)
-    while left := processes.descendants():
-        for pid in left:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        time.sleep(0.01)
-    waiter.join()
-    with suppress(ChildProcessError):  # a process holds its GPU memory until its last thread ends
-        while True:
-            os.wait()
+    while reaper.is_alive():
+        # Zombies too: a process looks like one once its main thread has ended.
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            if os.getpid() in processes.ancestors(pid):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        reaper.join(0.01)
 
 
 if __name__ == "__main__":
