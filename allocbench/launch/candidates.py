@@ -4,17 +4,19 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from allocbench.errors import Refusal
 from allocbench.frameworks.base import Framework
 from allocbench.frameworks.table import FRAMEWORKS
 from allocbench.launch import front_library, programs
 from allocbench.launch.deployment import PLAIN, Deployment, deployment
-from allocbench.launch.program import Program
+from allocbench.launch.program import Program, ending
 from allocbench.launch.sampling import Outcome
 from allocbench.store.run import Status
 
 DEFAULT = Deployment("default", PLAIN, {})
+NO_GPU = "it took no GPU memory, so it may have fallen back to the CPU"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 
@@ -63,9 +65,31 @@ def check_default(program: Program, outcome: Outcome) -> None:
         raise Refusal(str(outcome.reason))
     if outcome.status is not Status.OK:
         raise Refusal(f"the program fails as it is, with no allocator changed: {outcome.reason}")
-    if outcome.inside and not (outcome.inside.allocations or outcome.peak_bytes):
+    if outcome.used_no_gpu:
         programs.check_reachable(program.command[0])
-        raise Refusal("the program uses no GPU: none of its processes took any GPU memory")
+        raise Refusal(
+            "the program uses no GPU: none of its processes took any GPU memory before it ended"
+        )
+
+
+def other_unit(outcome: Outcome, first: Outcome) -> str | None:
+    """Says if a metric's unit differs from the first run's, as that of `wrk` does with its size."""
+    for name, unit in outcome.units.items():
+        if unit != first.units[name]:
+            return (
+                f"--metric {name} has the unit {first.units[name]!r} in one run and {unit!r} in "
+                r"another; print it in one, or let the group take a time's unit: ([0-9.]+ ?\w?s)"
+            )
+    return None
+
+
+def other_output(outcome: Outcome, first: Outcome) -> str | None:
+    """Quotes the first line that differs in what `--same` captures."""
+    if outcome.captured == first.captured:
+        return None
+    lines = zip_longest(*(str(each.captured).split("\n") for each in (outcome, first)))
+    ours, theirs = (ending(line or "") for line in next(x for x in lines if x[0] != x[1]))
+    return f"--same captures {ours!r} in place of {theirs!r}"
 
 
 def line_to_deploy(candidate: Deployment, command: Sequence[str]) -> str:

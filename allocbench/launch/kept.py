@@ -59,9 +59,13 @@ class Kept:
         self._tell("stop")
 
     @property
+    def is_cut(self) -> bool:
+        return len(self._output) > MOST_OUTPUT_BYTES
+
+    @property
     def text(self) -> str:
         """Its output and its error output so far, without colours and with plain line ends."""
-        text = self._output[-MOST_OUTPUT_BYTES:].decode(errors="replace")
+        text = self._output[-MOST_OUTPUT_BYTES:].decode(errors="surrogateescape")
         return _STYLES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
 
     def __enter__(self) -> Self:
@@ -83,4 +87,4 @@ class Kept:
             while more := file.read(MiB):
                 self._output += more
                 if len(self._output) > 2 * MOST_OUTPUT_BYTES:
-                    del self._output[:-MOST_OUTPUT_BYTES]
+                    del self._output[: -MOST_OUTPUT_BYTES - 1]

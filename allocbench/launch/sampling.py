@@ -9,16 +9,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from signal import Signals
+from typing import Self
 
+from allocators.sizes import format_size
 from allocbench.host import nvml
+from allocbench.host.drivers import Driver
+from allocbench.host.machine import Host
 from allocbench.launch import front_library, readiness
 from allocbench.launch.deployment import Deployment
-from allocbench.launch.kept import Kept
+from allocbench.launch.kept import MOST_OUTPUT_BYTES, Kept
 from allocbench.launch.program import Program, Unreadable, ending
 from allocbench.store.run import Status
+from allocbench.text.units import digits
 from allocbench.traces.driver_log import DriverLog
 
 POLL_SECONDS = 0.005
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 _STOP_SECONDS = 10
 
 
@@ -45,10 +51,16 @@ class Outcome:
     peak_bytes: int = 0
     """The most by which any one GPU's used memory rose at a poll, or 0 if NVML can't tell."""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
     captured: str | None = None
     status: Status = Status.OK
     reason: str | None = None
     inside: Inside | None = None
+
+    @property
+    def used_no_gpu(self) -> bool:
+        """Only a run that our library watched can show that."""
+        return bool(self.inside and not (self.inside.allocations or self.peak_bytes))
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,17 @@ class Sampler:
     uuids: Sequence[str]
     base: Mapping[str, str] = field(default_factory=dict)
     """The variables that every candidate gets, such as the driver's folder."""
+
+    @classmethod
+    def on(cls, host: Host, driver: Driver, program: Program) -> Self:
+        """The program gets that driver, with its Python, and sees only the measured GPUs."""
+        base = front_library.on_driver(driver.forks.folder)
+        if other := driver.forks.environment:
+            base["PATH"] = os.pathsep.join([other.programs, *os.get_exec_path()])
+        if driver.library and [*host.gpus] != (every := [*range(len(driver.library.gpus))]):
+            names = os.environ[VISIBLE].split(",") if os.environ.get(VISIBLE) else every
+            base[VISIBLE] = ",".join(str(names[index]) for index in host.gpus)
+        return cls(program, [gpu.uuid for gpu in host.gpus.values()], base)
 
     def take(self, candidate: Deployment, most_seconds: float, watched: bool = False) -> Outcome:
         """A `watched` program has our library in it, whatever its allocator, to count its calls."""
@@ -82,10 +105,12 @@ class Sampler:
                     last.has_ended(most_seconds)
                 failure = _failure("it", last, most_seconds)
         outcome = Outcome(time.monotonic() - began, last.seconds, max(peaks))
+        if not failure and program.same and last.is_cut:
+            most = format_size(MOST_OUTPUT_BYTES)
+            failure = Status.WRONG_DATA, f"--same can't check over {most}; pipe it to sha256sum"
         if not failure:
             try:
-                metrics, captured = program.read(last.text)
-                return replace(outcome, metrics=metrics, captured=captured)
+                return replace(outcome, **program.read(last.text)._asdict())
             except Unreadable as error:
                 failure = Status.WRONG_DATA, str(error)
         said = f"; its output ends: {end}" if (end := ending(last.text)) else ", with no output"
@@ -118,16 +143,14 @@ Failure = tuple[Status, str] | None
 def _serve(
     program: Program, environment: Mapping[str, str], began: float, most_seconds: float
 ) -> tuple[Kept, Failure]:
-    """Returns the load, or the server if that is what failed. The load is on no trial itself."""
+    """Returns the load, or the server if that is what failed. The load gets no candidate."""
     assert program.ready
     deadline = began + most_seconds
     with Kept(program.command, environment, terminal=not isinstance(program.ready, str)) as server:
-        if not readiness.wait(server, program.ready, deadline):
+        if cause := readiness.wait(server, program.ready, deadline):
             if server.code is None:
-                return server, (
-                    Status.TIMED_OUT,
-                    f"the server was not ready after {most_seconds:.3g} s",
-                )
+                late = f"the server was not ready after {digits(most_seconds)} s ({cause})"
+                return server, (Status.TIMED_OUT, late)
             return server, (Status.CRASHED, f"the server {_end(server.code)} before it was ready")
         with Kept(["/bin/sh", "-c", str(program.load)], os.environ) as load:
             while not (load.has_ended(0.1) or time.monotonic() > deadline):
@@ -148,7 +171,7 @@ def _end(code: int) -> str:
 
 def _failure(who: str, ended: Kept, most_seconds: float) -> Failure:
     if ended.code is None:
-        return Status.TIMED_OUT, f"{who} had not ended after {most_seconds:.3g} s"
+        return Status.TIMED_OUT, f"{who} had not ended after {digits(most_seconds)} s"
     return (Status.CRASHED, f"{who} {_end(ended.code)}") if ended.code else None
 
 

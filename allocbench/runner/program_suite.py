@@ -6,7 +6,6 @@ would take the program's GPU memory. The harness starts each sample itself.
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from allocators import FreeOrder, Memory, Traits
 from allocbench.errors import Refusal
 from allocbench.host.drivers import Driver
 from allocbench.host.machine import Host
-from allocbench.launch import candidates, front_library
+from allocbench.launch import candidates
 from allocbench.launch.deployment import Deployment
-from allocbench.launch.program import Program, ending
+from allocbench.launch.program import Program
 from allocbench.launch.sampling import Outcome, Sampler
 from allocbench.measure.suite import Case, Setup
 from allocbench.measure.timing import Figures
@@ -84,9 +83,8 @@ class _Setup(Setup):
 class ProgramJob(Job):
     program: Program
     candidate: Deployment
-    expected: str | None
-    """What `--same` captures from the default on the first side, if that agrees with itself."""
-    remark: str | None
+    first: Outcome
+    """The default's, on the first side, whose output each sample must have."""
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -95,7 +93,7 @@ class ProgramJob(Job):
     def sample(self, host: Host, driver: Driver) -> Sample:
         (row,), figures = self.cases, Figures()
         with figures.batch(cpu_exponent=0) as values:  # how it follows the CPU's speed is unknown
-            sampler = _sampler(self.program, host, driver)
+            sampler = Sampler.on(host, driver, self.program)
             outcome = sampler.take(self.candidate, self.deadline_seconds, watched=True)
             values.update(outcome.metrics, seconds=outcome.seconds)
             inverted = (each.name for each in self.program.metrics if each.higher_is_better)
@@ -103,23 +101,19 @@ class ProgramJob(Job):
         assert outcome.inside
         if outcome.status is not Status.OK:
             return Sample(row, outcome.status, outcome.reason)
+        if outcome.used_no_gpu:
+            return Sample(row, Status.CRASHED, candidates.NO_GPU)
         if cause := _wrong_driver(outcome, driver) or outcome.inside.not_on:
             return Sample(row, Status.SKIPPED, f"it was not in effect: {cause}")
-        if self.expected not in (None, outcome.captured):
-            return Sample(
-                row, Status.WRONG_DATA, f"--same captures {ending(str(outcome.captured))}"
-            )
+        if change := candidates.other_output(outcome, self.first):
+            return Sample(row, Status.WRONG_DATA, change)
+        if cause := candidates.other_unit(outcome, self.first):
+            return Sample(row, Status.SKIPPED, cause)
         figures.set("peak_bytes", max(outcome.peak_bytes, outcome.inside.peak_bytes))
-        for remark in filter(None, (self.remark, outcome.inside.caveat)):
+        unchecked = None if self.program.same else "its output was not checked"
+        for remark in filter(None, (unchecked, outcome.inside.caveat)):
             figures.remark(remark)
         return Sample(row, metrics=figures.metrics(), notes=figures.notes)
-
-
-def _sampler(program: Program, host: Host, driver: Driver) -> Sampler:
-    variables = front_library.on_driver(driver.forks.folder)
-    if other := driver.forks.environment:
-        variables["PATH"] = os.pathsep.join([other.programs, *os.get_exec_path()])
-    return Sampler(program, [gpu.uuid for gpu in host.gpus.values()], variables)
 
 
 def _wrong_driver(outcome: Outcome, driver: Driver) -> str | None:
@@ -130,6 +124,8 @@ def _wrong_driver(outcome: Outcome, driver: Driver) -> str | None:
         return (
             f"the program loaded {min(others).name} from a folder of its own, and not this driver"
         )
+    if driver.forks.folder and not loaded:
+        return "which driver the program loaded can't be seen, as in a container or under sudo"
     return None
 
 
@@ -146,33 +142,28 @@ def plan(
         raise Refusal("no NVIDIA driver is installed, and --program needs a GPU")
     program, driver = request.program(), host.drivers[0]
     LOG.info("Checking that the program runs as it is.")
-    checks = []
+    checks, sampler = list[Outcome](), Sampler.on(host, driver, program)
     for _ in range(2 if program.same else 1):
-        sampler = _sampler(program, host, driver)
         checks.append(sampler.take(candidates.DEFAULT, timeout or _FIRST_RUN_SECONDS, watched=True))
         candidates.check_default(program, checks[-1])
-    if cause := _wrong_driver(checks[0], driver):
+    if cause := _wrong_driver(first := checks[0], driver):
         raise Refusal(cause)
-    agrees = checks[0].captured == checks[-1].captured
-    remark = "its output was not checked" if not program.same else None
-    remark = remark if agrees else "its output was not checked, as it differs from run to run"
-    expected, deadline = (
-        checks[0].captured if agrees else None,
-        timeout or 60 + 10 * checks[0].elapsed,
-    )
+    if change := candidates.other_output(checks[-1], first):
+        raise Refusal(f"the program disagrees with itself, so nothing can be checked: {change}")
+    deadline = timeout or 60 + 10 * first.elapsed
 
     label = " ".join(request.command.split())
     label = label if len(label) <= _LABEL_CHARS else f"{label[: _LABEL_CHARS - 1]}…"
-    chosen = candidates.named(specs, request.tries, candidates.frameworks_of(checks[0])[0])
+    chosen = candidates.named(specs, request.tries, candidates.frameworks_of(first)[0])
     rows, jobs = list[Row](), list[Job]()
     for index, each in enumerate([candidates.DEFAULT] * with_default + chosen, first_row):
-        # The first half names the program in asv. Another value in a --try is other work.
-        digest = _hash(VERSION, asdict(request) | {"tries": None}) + _hash(
-            each.is_users and each.variables
-        )
+        # The first half names the program in asv. The second keeps a night from passing against
+        # one with another value in a --try, another output or another unit.
+        digest = _hash(VERSION, asdict(request) | {"tries": None})
+        digest += _hash(each.is_users and each.variables, first.captured, first.units)
         rows.append(Row(PROGRAM, each.allocator, {"command": label}, digest, Memory.DEVICE.value))
         setup = _Setup(each.allocator, devices=host.devices, plugin=each.plugin)
-        about = {"program": program, "candidate": each, "expected": expected, "remark": remark}
+        about = {"program": program, "candidate": each, "first": first}
         jobs.append(ProgramJob(PROGRAM, setup, {index: Case()}, deadline, **about))  # type: ignore[arg-type]
     return rows, jobs
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from allocators.settings import name_of
-from allocbench.store.run import Row, Run, Status
+from allocbench.store.run import PROGRAM, Row, Run, Status
 from allocbench.verdict.findings import Change, Finding
 
 Work = tuple[str, str]
@@ -87,7 +87,8 @@ class Scope:
         elif refusal := _refusal(lost[-1], row):
             self._add(row, Finding.MISSING, f"skipped: {refusal.skipped}")
         else:
-            what = "another workload in its place" if _namesake(lost[-1], row) else "no such row"
+            other = "other output or options" if row.suite == PROGRAM else "another workload"
+            what = f"{other} in its place" if _namesake(lost[-1], row) else "no such row"
             self._add(row, Finding.MISSING, f"run {lost[-1].facts.id[:8]} has {what}")
 
     def _introduce(self, source: Run, row: Row) -> None:

@@ -109,6 +109,28 @@ def test_a_candidate_that_is_not_in_effect_is_no_candidate(cli, trial, program):
     assert (answer["choice"]["allocator"], answer["default_is_as_good"]) == ("default", False)
 
 
+def test_a_fall_back_to_the_cpu_and_other_bytes_are_ruled_out(cli, trial, program):
+    script = f'[ "$CPU" ] || {program} one; printf "sum: \\\\37${{BYTE:-6}}"'
+    tries = ["--try=cpu: CPU=1", "--try=bytes: BYTE=7", "-acuda-malloc", "--goal=memory"]
+    found = reasons(answer_of(cli, trial, *tries, "--same=sum: .", "sh", "-c", script))
+    assert "may have fallen back to the CPU" in found["cpu"]
+    assert "it changed the output" in found["bytes"]
+
+
+@pytest.mark.parametrize(("users", "seen"), [("", "1"), ("5,7", "7")])
+def test_the_program_sees_only_the_measured_gpus(cli, program, users, seen):
+    script = f"{program} one; echo gpu $CUDA_VISIBLE_DEVICES"
+    options = ["--devices=1", "--metric=gpu=gpu (.*)", "-acuda-malloc", "sh", "-c", script]
+    answer = answer_of(cli, ["trial", *cli.driver()], *options, CUDA_VISIBLE_DEVICES=users)
+    assert answer["choice"]["metrics"] == {"gpu": pytest.approx(int(seen))}
+
+
+def test_input_that_the_program_does_not_get_is_remarked_on(cli, trial, program):
+    command = [sys.executable, "-m", "allocbench", *trial, "-acuda-malloc", program, "one"]
+    text = subprocess.check_output(command, input=b"data", cwd=cli.folder, env=cli.env)
+    assert b"The program got none of trial's input" in text
+
+
 @pytest.fixture
 def port():
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -124,6 +146,11 @@ def test_a_server_is_started_loaded_and_stopped(cli, trial, port, ready):
     assert (answer["choice"]["allocator"], answer["metric"]) == ("best-fit", "p99")
     assert answer["choice"]["metrics"]["p99"] < 30 < answer["options"][1]["metrics"]["p99"]
     socket.create_server(("127.0.0.1", port)).close()
+
+
+def test_it_says_why_an_address_is_not_ready(cli, trial, port):
+    options = ["--ready", f"http://127.0.0.1:{port}/", "--load=true", "--timeout=0.5"]
+    assert "Connection refused" in cli.refusal(*trial, *options, "sleep", "60")
 
 
 def test_another_server_at_the_address_is_not_measured(cli, trial, port):
@@ -156,13 +183,15 @@ def test_stopping_it_keeps_the_samples_and_leaves_no_process(cli, trial, program
         (["--metric", "p99=p99: (.*)", "{}", "work"], "--metric p99 matches nothing"),
         (["--metric", "sum=checksum: (.*)", "{}", "work"], "--metric sum is 0"),
         (["--metric", "sum=(checksum)", "{}", "work"], "'checksum', which is not a number"),
+        (["--same=.+", "sh", "-c", "{} one; head -c 65M /dev/zero"], "can't check over 64 MiB"),
+        (["--budget=0.001", "--timeout=9", "sleep", "1"], "the --budget ran out"),
         (["--same", "nothing", "{}", "work"], "--same matches nothing"),
         (["--budget", "6s", "sh", "-c", "{} one; sleep 1.3"], "give a --budget of at least"),
         (["--ready", "up", "--load", "true", "true"], "exited with code 0 before it was ready"),
-        (["--ready=up", "--load=true", "--timeout=0.2", "sleep", "60"], "not ready after 0.2 s"),
+        (["--ready=up", "--load=true", "--timeout=0.2", "sleep", "60"], "0.2 s (--ready matches"),
         (["--memory-limit", "1MiB", "-acuda-malloc", "{}", "work"], "no candidate fits in 1 MiB"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_program_that_cannot_be_compared_is_refused(cli, trial, program, arguments, message):
     done = cli(*trial, *(each.replace("{}", str(program)) for each in arguments), expect=2)

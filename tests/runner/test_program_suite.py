@@ -63,6 +63,32 @@ def test_nights_have_a_baseline_a_report_and_a_history_in_asv(cli, program):
     assert "track_1_rate" in subprocess.check_output(asv, cwd=cli.folder, text=True)
 
 
+def test_a_driver_on_which_the_program_falls_back_to_the_cpu_fails(cli, program):
+    command = f"case $LD_LIBRARY_PATH in */new:*) ;; *) {program} one;; esac"
+    drivers = [*cli.driver("old", devices=1), *cli.driver("new", "590.1", devices=1)]
+    text = cli("run", "--rounds=2", "--program", command, *drivers, expect=1).stdout
+    assert "may have fallen back to the CPU" in text
+
+
+def test_output_that_cannot_be_checked_is_no_pass(cli, program):
+    options = ["--program", f"{program} work", *RATE, *cli.driver(devices=1)]
+    assert "disagrees with itself" in cli("run", *options, expect=2, MODE="random").stderr
+
+
+def test_a_night_with_another_output_is_no_pass(cli, program):
+    options = ["--program", f"{program} work", "--same=checksum.*", *cli.driver(devices=1)]
+    cli("nightly", "--no-report", *options)
+    text = cli("nightly", "--no-report", *options, expect=3, MODE="change").stdout
+    assert "other output or options" in text
+
+
+def test_a_driver_that_the_program_is_not_seen_to_load_is_not_signed_off(cli):
+    (busy := cli.folder / "busy").touch()  # which NVML shows as memory in use
+    command = f"echo 4242 > {busy}; sleep 0.1; : > {busy}"
+    done = cli("run", "--program", command, *cli.driver(), expect=2, STANDIN_BUSY_FILE=str(busy))
+    assert "which driver the program loaded can't be seen" in done.stderr
+
+
 def test_a_program_that_loads_another_driver_is_not_taken_for_this_one(cli, program):
     other = cli.driver("other", "570.1")[1]
     command = f"LD_LIBRARY_PATH= DRIVER={other}/libcuda.so.1 {program} work"

@@ -1,20 +1,19 @@
 """What a contest has shown, as data and as JSON."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import geometric_mean, median
 from typing import Any
 
 from allocators.sizes import format_size
 from allocbench.advice import choosing
-from allocbench.advice.choosing import Candidate
+from allocbench.advice.choosing import Candidate, Goal
 from allocbench.advice.recommendation import Gain, Provenance, RuledOut
 from allocbench.advice.trial.contest import FEWEST_PAIRS, Contest
 from allocbench.errors import Refusal
 from allocbench.frameworks.base import Framework, Snippet
 from allocbench.launch.candidates import DEFAULT, line_to_deploy
 from allocbench.launch.deployment import DEFERRED, PLAIN, Deployment
-from allocbench.launch.sampling import POLL_SECONDS
 from allocbench.results.statistics import next_value_interval
 from allocbench.store.run import Status
 from allocbench.text.units import count
@@ -126,14 +125,18 @@ def _choose(
     if not others:
         return default, None, False, ["No other candidate has figures to compare."]
     challenger = next((each for each in others if each.allocator == contest.challenger), others[0])
-    pairs = min(map(len, contest.fresh.values()), default=0)
+    pairs = contest.pairs
     is_confirmed = challenger.allocator == contest.challenger and pairs >= FEWEST_PAIRS
     gain, name = Gain.of(challenger, default) if is_confirmed else None, challenger.allocator
     if default not in allowed:
-        return challenger, gain, False, ["The default passes the memory limit, so it can't stay."]
+        unsure = [f"{name} led the others, but was not measured afresh."] * (not is_confirmed)
+        return challenger, gain, False, ["The default is over the memory limit.", *unsure]
     if not is_confirmed:
         return default, None, False, [f"{name} led the others, but was not measured afresh."]
-    if choosing.surely_beats(challenger, default, contest.goal):
+    judged = challenger
+    if contest.polls_miss_a_peak and contest.goal is Goal.LATENCY:  # one run's peak settles no tie
+        judged = replace(challenger, peaks=[default.peak_bytes] * len(challenger.times))
+    if choosing.surely_beats(judged, default, contest.goal):
         return challenger, gain, False, []
     if choosing.is_unresolved(challenger, default, contest.goal):
         return default, gain, False, [f"{name} may be better, but {pairs} runs of each can't tell."]
@@ -196,9 +199,10 @@ def _remarks(contest: Contest, framework: Framework, choice: Deployment) -> list
         ),
         f"Whether {choice.allocator} took effect can't be seen from outside.": choice.is_users,
         f"With {choice.allocator}, {inside and inside.caveat}.": inside and inside.caveat,
-        f"The peak is the rise in the fullest GPU's used memory, with the CUDA context, read every "
-        f"{POLL_SECONDS * 1e3:g} ms.": any(each.peak_bytes for each in default),
-        "NVML shows no memory here, so each peak is from one run, as the driver reported it to the "
+        "The peak is the rise in the fullest GPU's used memory, with the CUDA context.": any(
+            each.peak_bytes for each in default
+        ),
+        "NVML shows no memory here, so each peak is as the driver reported it to the "
         "program.": not any(each.peak_bytes for each in default),
     }
     return [text for text, applies in remarks.items() if applies]

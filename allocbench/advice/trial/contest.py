@@ -14,9 +14,9 @@ from statistics import geometric_mean, median
 from allocators.sizes import format_size
 from allocbench.advice.choosing import Candidate, Goal, in_order
 from allocbench.errors import Refusal
-from allocbench.launch.candidates import DEFAULT, check_default
+from allocbench.launch.candidates import DEFAULT, NO_GPU, check_default, other_output, other_unit
 from allocbench.launch.deployment import Deployment
-from allocbench.launch.program import Program, ending
+from allocbench.launch.program import Program
 from allocbench.launch.sampling import Outcome
 from allocbench.runner.schedule import Step
 from allocbench.store.run import Status
@@ -60,10 +60,10 @@ class Contest:
     def open(self) -> Outcome:
         """Runs the program as it is, and returns the run in which our library watched it."""
         for runs_to_come in (4, _FEWEST_RUNS - 2):  # the first may be slow from cold caches
-            watched, left = not self.outcomes, self._left
+            watched, left = not self.outcomes, max(self._left, 0)
             self._show(DEFAULT, left)
-            outcome = self.take(DEFAULT, min(left, self.timeout_seconds or left), watched)
-            if outcome.status is Status.TIMED_OUT and not self.timeout_seconds:
+            outcome = self._take(DEFAULT, most := min(left, self.timeout_seconds or left), watched)
+            if outcome.status is Status.TIMED_OUT and most == left:
                 raise Refusal(f"the --budget ran out in one run of the program: {outcome.reason}")
             check_default(self.program, outcome)
             self.outcomes.setdefault(DEFAULT.allocator, []).append(outcome)
@@ -106,10 +106,10 @@ class Contest:
                 return each.status.value, str(each.reason)
             if each.inside and each.inside.not_on:
                 return "not-in-effect", f"it did not take effect: {each.inside.not_on}"
-            if each.captured != default.captured and self.agrees_with_itself:
-                ours, theirs = _first_difference(str(each.captured), str(default.captured))
-                changed = f"it changed the output: --same captures {ours!r} in place of {theirs!r}"
-                return Status.WRONG_DATA.value, changed
+            if each.used_no_gpu:
+                return "not-in-effect", NO_GPU
+            if self.agrees_with_itself and (change := other_output(each, default)):
+                return Status.WRONG_DATA.value, f"it changed the output: {change}"
         peak, limit = self.figures(name).peak_bytes, self.memory_limit_bytes
         if limit and peak > limit:
             return (
@@ -126,10 +126,27 @@ class Contest:
     def figures(self, name: str, outcomes: Sequence[Outcome] = ()) -> Candidate:
         """Its `times` are the deciding figure, turned so that lower is better."""
         first, outcomes = self.outcomes[name][0], outcomes or self._good(self.outcomes[name])
-        inside = first.inside.peak_bytes if first.inside else 0
-        floor = inside if inside > first.peak_bytes * _UNSEEN_PEAK else 1
-        peaks: list[float] = [max(each.peak_bytes, floor) for each in outcomes]
+        peaks: list[float] = [
+            max(each.peak_bytes, _unseen_peak(each if each.inside else first), 1)
+            for each in outcomes
+        ]
         return Candidate(name, [*map(self._deciding, outcomes)], peaks, time_weight=1)
+
+    @property
+    def pairs(self) -> int:
+        """How many fresh samples the challenger and the default both have."""
+        return min((len(self._good(each)) for each in self.fresh.values()), default=0)
+
+    @property
+    def polls_miss_a_peak(self) -> bool:
+        """Only a watched run then shows the peak of the challenger, or of the default."""
+        return any(_unseen_peak(self.outcomes[name][0]) for name in self.fresh)
+
+    def _take(self, candidate: Deployment, most_seconds: float, watched: bool) -> Outcome:
+        outcome = self.take(candidate, most_seconds, watched)
+        if cause := other_unit(outcome, self.outcomes.get(DEFAULT.allocator, [outcome])[0]):
+            raise Refusal(cause)
+        return outcome
 
     def _deciding(self, outcome: Outcome) -> float:
         if not self.program.metrics:
@@ -171,9 +188,10 @@ class Contest:
         affordable = int(self._left / sum(map(self._seconds, pair)) / _ALLOWANCE)
         rounds = min(max(affordable, FEWEST_PAIRS), STEADY_PAIRS if is_steady else MOST_PAIRS)
         self.challenger, self.fresh = challenger.allocator, {each.allocator: [] for each in pair}
+        watched = self.polls_miss_a_peak and self.goal is not Goal.LATENCY
         for to_come in range(rounds, 0, -1):
             if not self.why_ruled_out(challenger.allocator):
-                self._take_round(pair, 0, pairs_to_come=to_come)
+                self._take_round(pair, 0, watched, to_come)
         if self.why_ruled_out(challenger.allocator):
             self.challenger, self.fresh = None, {}
 
@@ -185,15 +203,16 @@ class Contest:
         pairs_to_come: int = 0,
     ) -> None:
         self._round += 1
-        for each in random.sample(list(candidates), len(candidates)):
+        for turn, each in enumerate(order := random.sample(list(candidates), len(candidates)), 1):
             usual = max(self._seconds(each), self._seconds(DEFAULT))
             if self._left < self._seconds(each):
                 raise _OutOfTime
             hang = self.timeout_seconds or max(5 * usual, usual + 10)
-            allowed = min(hang, max(self._left - reserve, 2 * usual + 1), self._left)
+            spare = self._left - reserve - sum(map(self._seconds, order[turn:])) * _ALLOWANCE
+            allowed = min(hang, max(spare / 2, 2 * usual + 1), self._left)  # others may hang too
             pairs = pairs_to_come or MOST_PAIRS + len(candidates) + NARROWING_ROUNDS
             self._show(each, min(self._left, 2 * pairs * usual))
-            outcome = self.take(each, allowed, watched)
+            outcome = self._take(each, allowed, watched)
             if outcome.status is Status.TIMED_OUT and allowed < min(hang, 2 * usual):
                 raise _OutOfTime  # which says nothing of the candidate
             self.outcomes.setdefault(each.allocator, []).append(outcome)
@@ -206,7 +225,7 @@ class Contest:
         self.watch(Step(self._round, candidate.allocator, done, done + to_come, seconds_left))
 
 
-def _first_difference(ours: str, theirs: str) -> tuple[str, str]:
-    pairs = zip([*ours.splitlines(), ""], [*theirs.splitlines(), ""], strict=False)
-    first, second = next((pair for pair in pairs if pair[0] != pair[1]), (ours, theirs))
-    return ending(first), ending(second)
+def _unseen_peak(outcome: Outcome) -> int:
+    """Returns the peak that our library saw if the polls missed it, and otherwise 0."""
+    inside = outcome.inside.peak_bytes if outcome.inside else 0
+    return inside if inside > outcome.peak_bytes * _UNSEEN_PEAK else 0

@@ -1,8 +1,12 @@
 """All that `trial` does: claims the GPUs, finds the candidates, and keeps each sample on disk."""
 
+import fcntl
+import os
 import secrets
+import termios
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,10 +17,10 @@ from allocbench.advice.trial.contest import Contest
 from allocbench.errors import Refusal
 from allocbench.frameworks.base import Framework
 from allocbench.host.machine import Host
-from allocbench.launch import candidates, front_library
-from allocbench.launch.deployment import PLAIN, Deployment
+from allocbench.launch import candidates
+from allocbench.launch.deployment import Deployment
 from allocbench.launch.program import Program
-from allocbench.launch.sampling import Outcome, Sampler
+from allocbench.launch.sampling import VISIBLE, Outcome, Sampler
 from allocbench.runner.measuring import default_host_name
 from allocbench.runner.progress import progress
 from allocbench.saving import check_writable, writing
@@ -52,10 +56,9 @@ def trial(request: TrialRequest, began: float) -> TrialAnswer:
             raise Refusal(
                 "no NVIDIA driver is installed, and trial needs a GPU; `recommend` does not"
             )
-        gpus = list(host.gpus.values())
-        source = Provenance(default_host_name(), gpus[0].name, library.version, None, now())
-        base = front_library.on_driver(host.drivers[0].forks.folder)
-        sampler = Sampler(request.program, [gpu.uuid for gpu in gpus], base)
+        gpu = next(iter(host.gpus.values()))
+        source = Provenance(default_host_name(), gpu.name, library.version, None, now())
+        sampler = Sampler.on(host, host.drivers[0], request.program)
         with host.claim(request.allow_busy) as busy, progress(log_seconds=5) as watch:
             disturbed = [busy] if busy else []
 
@@ -67,7 +70,7 @@ def trial(request: TrialRequest, began: float) -> TrialAnswer:
 
             limits = (request.memory_limit_bytes, request.budget_seconds, request.timeout_seconds)
             contest = Contest(request.program, request.goal, *limits, take, watch, began=began)
-            found, complete = [request.framework or PLAIN], True
+            complete = True
             try:
                 found = candidates.frameworks_of(contest.open())
                 contest.run(_candidates(request, request.framework or found[0]))
@@ -75,15 +78,26 @@ def trial(request: TrialRequest, began: float) -> TrialAnswer:
                 if not contest.outcomes:
                     raise
                 complete = False
+    found = candidates.frameworks_of(contest.outcomes[candidates.DEFAULT.allocator][0])
     answer = answer_from(contest, request.framework or found[0], source, complete, str(samples))
     notes = [f"Disturbed: {each}." for each in disturbed]
     if len(found) > 2 and not request.framework:
         notes.append(
             f"It has also loaded {found[1].title}; --framework {found[1].name} tries that."
         )
-    if base:
+    if "LD_LIBRARY_PATH" in sampler.base:
         notes.append("Every run had the folder of --driver first in LD_LIBRARY_PATH.")
+    if VISIBLE in sampler.base:
+        notes.append(f"Every run had only the GPUs of --devices in {VISIBLE}.")
+    if _has_input():
+        notes.append("The program got none of trial's input; write `-- sh -c 'PROGRAM < FILE'`.")
     return replace(answer, notes=notes + answer.notes)
+
+
+def _has_input() -> bool:
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
 
 
 def _candidates(request: TrialRequest, framework: Framework) -> list[Deployment]:
