@@ -24,6 +24,8 @@ class HotLoad(ab.Suite):
 
     title = "Allocating a model"
     order = 10
+    default_workload = "a generated model of 3,000 tensors and 2 GiB"
+    felt_by = "warm_load_copy"
     caveat = "hot_load only allocates, on an idle GPU, so it shows neither copies nor stutter."
     version = "2"
     metrics = {

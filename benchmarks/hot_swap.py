@@ -58,6 +58,8 @@ class HotSwap(ab.Suite):
 
     title = "Swapping while serving"
     order = 20
+    default_workload = "two generated models of 100 and 120 tensors"
+    felt_by = "request_p99"
     version = "1"
     metrics = {
         "request_p50": ab.HEADLINE_SECONDS,

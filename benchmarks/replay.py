@@ -37,6 +37,7 @@ class Replay(ab.Suite):
 
     title = "Recorded trace"
     order = 90
+    default_workload = "a recording of GPT-2's training in PyTorch"
     version = "3"
     metrics = {
         "allocator_time": ab.HEADLINE_SECONDS,

@@ -84,6 +84,10 @@ class Suite(ABC):
     """Its place among the built-in suites in the report, lowest first."""
     caveat: ClassVar[str] = ""
     """What its figures don't show, as a sentence."""
+    default_workload: ClassVar[str] = ""
+    """The model or trace that it runs unless the user names one, in a few words."""
+    felt_by: ClassVar[str] = ""
+    """The time that a user would notice, if not the ranked one. The answer goes by it."""
     charts: ClassVar[tuple[Chart, ...]] = ()
     version: ClassVar[str]
     """Raise it when the work changes, so that old and new figures aren't compared."""
