@@ -276,3 +276,4 @@ def test_a_wheel_carries_the_reference_runs_and_the_pages_files(tmp_path):
         f"allocbench/examples/reference-a/{run.stem}{suffix}" for suffix in (".jsonl", ".summary")
     }
     assert {"allocbench/report/page.css", "allocbench/asv_bridge/asv_shims.js"} <= names
+    assert {str(path.relative_to(source)) for path in source.glob("alloc*/**/*.py")} <= names
