@@ -5,9 +5,10 @@
 //   pool.free(block, stream);                     // on a stream ordered after its last use
 //   pool.forget(stream);                          // before the stream is destroyed
 //
-// Any thread may call it. It needs C++17 and -ldl, and no CUDA headers. A call that finds its
-// memory mapped takes constant time and doesn't enter the driver. Its blocks have no IPC handles,
-// and a block that a graph uses must stay allocated for as long as the graph is launched.
+// Any thread may call it, but like CUDA itself no stream's host function may. It needs C++17 and
+// -ldl, and no CUDA headers. A call that finds its memory mapped takes constant time and doesn't
+// enter the driver. Its blocks have no IPC handles, and a block that a graph uses must stay
+// allocated for as long as the graph is launched.
 #pragma once
 #include <dlfcn.h>
 

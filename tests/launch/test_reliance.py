@@ -77,6 +77,17 @@ def test_a_peer_reaches_the_blocks_and_is_waited_for(cli, program, spec):
     assert ("frees wait although free=deferred" in done.stderr) == ("deferred" in spec)
 
 
+@pytest.mark.parametrize("spec", ["best-fit", "host-caching:free=deferred"])
+@pytest.mark.parametrize("scenario", ["forbidden_free", "freed_in_capture", "room_for_others"])
+def test_a_capture_neither_loses_a_block_nor_hides_free_memory(cli, program, spec, scenario):
+    cli("exec", "-a", spec, *cli.driver(), "--", program, scenario)
+
+
+def test_a_context_may_end_while_a_thread_allocates(cli, program):
+    driver = cli.driver(slow="cuMemCreate:20000")
+    cli("exec", "-a", "best-fit", *driver, "--", program, "ends_beside_a_thread")
+
+
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_the_library_is_clean(tmp_path, sanitizer, plugin):
     library, program = native_builds.front_library(sanitizer), native_builds.program(sanitizer)

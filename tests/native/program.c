@@ -167,6 +167,53 @@ static void capture(void) {
   check_next_owner(4096, other);
 }
 
+// A free that a capture forbids leaves the block to its owner.
+static void forbidden_free(void) {
+  u64 block = take(4096), stream = new_stream(), graph;
+  CALL(cuStreamBeginCapture, stream, 0);
+  int failed = TRY(cuMemFree, block);
+  TRY(cuStreamEndCapture, stream, &graph);
+  if (!failed) return;
+  CALL(cuMemFree, take(1));
+  CHECK(take(4096) != block);
+  CALL(cuMemFree, block);
+}
+
+static void freed_in_capture(void) {
+  u64 block = take(64 * MiB), small = take(1), stream = new_stream(), graph;
+  CALL(cuStreamBeginCapture, stream, 2);
+  CALL(cuMemFree, block);
+  CALL(cuStreamEndCapture, stream, &graph);
+  CALL(cuMemFree, small), CALL(cuCtxSynchronize, 0);
+  CHECK(take(64 * MiB) == block);
+}
+
+// Memory that was freed is there for the calls that the driver serves itself.
+static void room_for_others(void) {
+  enum { HEAP_SIZE = 2 };
+  u64 all = available(), stream = new_stream(), graph;
+  CALL(cuMemFree, take(all / 10 * 6));
+  CALL(cuStreamBeginCapture, stream, 2);
+  u64 block = take(all / 10 * 8);
+  CALL(cuStreamEndCapture, stream, &graph);
+  CALL(cuMemFree, block), CALL(cuMemFree, take(all / 10 * 6));
+  CALL(cuCtxSetLimit, HEAP_SIZE, all / 10 * 6);
+}
+
+static void* take_until_it_fails(void* unused) {
+  CALL(cuCtxSetCurrent, context);
+  for (u64 block; !TRY(cuMemAlloc, &block, 100 * MiB);) continue;
+  return unused;
+}
+
+// The runtime destroys its context at exit, while other threads may still run.
+static void ends_beside_a_thread(void) {
+  pthread_t thread;
+  take(1), pthread_create(&thread, NULL, take_until_it_fails, NULL), usleep(50000);
+  CALL(cuDevicePrimaryCtxRelease, 0);
+  pthread_join(thread, NULL);
+}
+
 static void free_on_stream(void) {
   for (int round = 0; round < 2; round++) {
     u64 block = take(4 * MiB), other = new_stream(), stream = late_writer(block, 4 * MiB);
@@ -293,6 +340,18 @@ static void many(void) {
   for (int step = 1; step <= 10000; step++) CALL(cuMemFree, take(step));
 }
 
+static void one_on_a_stream(void) {
+  u64 block;
+  CALL(cuMemAllocAsync, &block, 1, 0);
+}
+
+static void many_streams(void) {
+  for (u64 step = 0, block, stream; step < 40000; step++) {
+    CALL(cuMemAllocAsync, &block, 1, stream = new_stream()), CALL(cuMemFreeAsync, block, stream);
+    CALL(cuStreamSynchronize, stream), CALL(cuStreamDestroy, stream);
+  }
+}
+
 // For `trial`. The variable MODE makes it misbehave.
 static void work(void) {
   const char* mode = getenv("MODE") ? getenv("MODE") : "";
@@ -323,6 +382,23 @@ static void close_all(void) {
   CHECK(open("own.txt", O_WRONLY | O_CREAT, 0600) == 3);
 }
 
+// Runs `one` in a new program with no variables, or else ends, in the way that HOW names.
+static void goes_on(void) {
+  char how[20] = {0}, self[4096] = {0}, line[4200], *none[] = {NULL};
+  char* arguments[] = {self, "one", NULL};
+  strncpy(how, getenv("HOW"), sizeof how - 1);
+  CHECK(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
+  snprintf(line, sizeof line, "'%s' one", self);
+  if (!strcmp(how, "execle")) execle(self, self, "one", NULL, none);
+  if (!strcmp(how, "fexecve")) fexecve(open(self, O_RDONLY), arguments, none);
+  clearenv();
+  if (!strcmp(how, "execl")) execl(self, self, "one", NULL);
+  if (!strcmp(how, "execlp")) execlp("env", "env", self, "one", NULL);
+  if (!strcmp(how, "system")) _Exit(system(line));
+  if (!strcmp(how, "popen")) quick_exit(pclose(popen(line, "r")));
+  exit(1);
+}
+
 // A look-up that depends on who makes it, and one that finds nothing.
 static void look_ups(void) {
   Dl_info found;
@@ -335,18 +411,39 @@ static void look_ups(void) {
 static const struct {
   const char* name;
   void (*run)(void);
-} SCENARIOS[] = {ENTRY(next_owner),    ENTRY(free_waits),
-                 ENTRY(ipc),           ENTRY(opener),
-                 ENTRY(address_range), ENTRY(pitched),
-                 ENTRY(capture),       ENTRY(free_on_stream),
-                 ENTRY(reset),         ENTRY(cached_is_free),
-                 ENTRY(out_of_memory), ENTRY(wrong_pointers),
-                 ENTRY(peer),          ENTRY(threads),
-                 ENTRY(every_kind),    ENTRY(only_pinned),
-                 ENTRY(many),          ENTRY(one),
-                 ENTRY(work),          ENTRY(too_much),
-                 ENTRY(second_device), ENTRY(die),
-                 ENTRY(close_all),     ENTRY(look_ups)};
+} SCENARIOS[] = {
+    ENTRY(next_owner),
+    ENTRY(free_waits),
+    ENTRY(ipc),
+    ENTRY(opener),
+    ENTRY(address_range),
+    ENTRY(pitched),
+    ENTRY(capture),
+    ENTRY(free_on_stream),
+    ENTRY(reset),
+    ENTRY(cached_is_free),
+    ENTRY(out_of_memory),
+    ENTRY(wrong_pointers),
+    ENTRY(peer),
+    ENTRY(threads),
+    ENTRY(every_kind),
+    ENTRY(only_pinned),
+    ENTRY(many),
+    ENTRY(one),
+    ENTRY(work),
+    ENTRY(too_much),
+    ENTRY(second_device),
+    ENTRY(die),
+    ENTRY(close_all),
+    ENTRY(look_ups),
+    ENTRY(forbidden_free),
+    ENTRY(freed_in_capture),
+    ENTRY(room_for_others),
+    ENTRY(ends_beside_a_thread),
+    ENTRY(goes_on),
+    ENTRY(many_streams),
+    ENTRY(one_on_a_stream),
+};
 
 int main(int count, char** arguments) {
   void* driver = dlopen(getenv("DRIVER") ? getenv("DRIVER") : "libcuda.so.1", RTLD_NOW);

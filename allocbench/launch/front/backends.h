@@ -6,7 +6,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <vector>
 
@@ -49,32 +48,31 @@ inline void* new_stream() {
 
 class BestFit : public Backend {
  public:
-  explicit BestFit(allocators::best_fit::Options options) : pool_(std::in_place, options) {}
+  explicit BestFit(allocators::best_fit::Options options) : pool_(options) {}
+  // It goes after its context, once no other thread is in a call of it.
+  ~BestFit() override { pool_.abandon_context(); }
 
   int allocate(u64 nbytes, u64* start) override {
     void* block;
-    int code = pool_->allocate_status(nbytes, pool_->no_stream(), &block);
+    int code = pool_.allocate_status(nbytes, pool_.no_stream(), &block);
     return *start = reinterpret_cast<u64>(block), code;
   }
   int free(u64 start, u64) override {
-    return pool_->free_status(reinterpret_cast<void*>(start), pool_->no_stream());
+    return pool_.free_status(reinterpret_cast<void*>(start), pool_.no_stream());
   }
-  void trim() override { pool_->trim_status(); }
-  u64 spare_bytes() override { return pool_->spare_bytes(); }
-  bool holds(u64 address) override { return pool_->holds(address); }
+  void trim() override { pool_.trim_status(); }
+  u64 spare_bytes() override { return pool_.spare_bytes(); }
+  bool holds(u64 address) override { return pool_.holds(address); }
   int open_to(int device) override try {
-    return pool_->open_to(device), SUCCESS;
+    return pool_.open_to(device), SUCCESS;
   } catch (const allocators::DriverError& error) {
     return error.code;
   } catch (const std::bad_alloc&) {
     return OUT_OF_MEMORY;
   }
-  bool abandon(const std::vector<u64>&) override {
-    return pool_->abandon_context(), pool_.reset(), true;
-  }
 
  private:
-  std::optional<allocators::BestFit> pool_;
+  allocators::BestFit pool_;
 };
 
 // Each block is a cuMemAlloc of its own, so the driver treats it as it always does.

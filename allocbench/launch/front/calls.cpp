@@ -141,7 +141,7 @@ WRAPPER(cuMemAlloc_v2, u64* start, u64 nbytes) {
   return allocation(PLAIN, start, nbytes, 0, [&](Call&) {
     Server* server = Server::get();
     auto served = server ? server->allocate(start, nbytes) : std::nullopt;
-    return served ? *served : DRIVER(cuMemAlloc_v2)(start, nbytes);
+    return served ? *served : with_room([&] { return DRIVER(cuMemAlloc_v2)(start, nbytes); });
   });
 }
 
@@ -154,7 +154,10 @@ WRAPPER(cuMemAllocPitch_v2, u64* start, u64* pitch, u64 width, u64 height, unsig
     Server* server = is_plain ? Server::get() : nullptr;
     auto served = server ? server->allocate(start, padded * height) : std::nullopt;
     if (served && !*served) *pitch = padded;
-    int code = served ? *served : DRIVER(cuMemAllocPitch_v2)(start, pitch, width, height, element);
+    auto allocate = [&] {
+      return DRIVER(cuMemAllocPitch_v2)(start, pitch, width, height, element);
+    };
+    int code = served ? *served : with_room(allocate);
     if (!code) call.nbytes = *pitch * height;
     return code;
   });
@@ -346,6 +349,11 @@ WRAPPER(cuIpcGetMemHandle, void* handle, u64 address) {
 }
 
 // Contexts
+
+// The kernels' heap and stacks are device memory too.
+WRAPPER(cuCtxSetLimit, int limit, u64 value) {
+  return with_room([&] { return DRIVER(cuCtxSetLimit)(limit, value); });
+}
 
 WRAPPER(cuCtxEnablePeerAccess, void* peer, unsigned flags) {
   int code = DRIVER(cuCtxEnablePeerAccess)(peer, flags);

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <spawn.h>
 
+#include <cstdarg>
 #include <cstring>
 #include <string_view>
 #include <vector>
@@ -38,23 +39,24 @@ Function* next(Function*, const char* name) {
 struct Children {
   decltype(&::execve) execve = next(::execve, "execve");
   decltype(&::execvpe) execvpe = next(::execvpe, "execvpe");
+  decltype(&::fexecve) fexecve = next(::fexecve, "fexecve");
   decltype(&::posix_spawn) spawn = next(::posix_spawn, "posix_spawn");
   decltype(&::posix_spawnp) spawnp = next(::posix_spawnp, "posix_spawnp");
+  decltype(&::system) system = next(::system, "system");
+  decltype(&::popen) popen = next(::popen, "popen");
   decltype(&::_exit) exit = next(::_exit, "_exit");
   std::vector<Needed> needed;
 
   Children() {
     if (!Log::get()) return;
-    for (std::string name :
-         {"FOLDER", "ALLOCATOR", "RECORD", "METER", "SETUP", "SITE", "PRELOAD", "DRIVER"})
-      need("ALLOCBENCH_" + name, "ALLOCBENCH_" + name, false);
-    need("LD_PRELOAD", "ALLOCBENCH_PRELOAD", true);
-    need("LD_LIBRARY_PATH", "ALLOCBENCH_DRIVER", true);
+    for (const auto& [name, value] : variables_after("ALLOCBENCH_"))
+      needed.push_back({"ALLOCBENCH_" + name + "=", value, false});
+    need_in_list("LD_PRELOAD", variable("ALLOCBENCH_PRELOAD"));
+    need_in_list("LD_LIBRARY_PATH", variable("ALLOCBENCH_DRIVER"));
   }
 
-  void need(const std::string& name, const std::string& source, bool is_list) {
-    if (std::string value = variable(source.c_str()); !value.empty())
-      needed.push_back({name + "=", value, is_list});
+  void need_in_list(const std::string& name, const std::string& entry) {
+    if (!entry.empty()) needed.push_back({name + "=", entry, true});
   }
 };
 
@@ -83,17 +85,42 @@ int with_our_variables(char* const* given, Start start) {
   return start(all);
 }
 
-template <class Exec>
-int replace_program(Exec exec, const char* program, char* const* arguments, char* const* given) {
+// For the calls that start a shell with the program's own variables.
+void put_our_variables_back() {
+  with_our_variables(environ, [](char** all) {
+    for (size_t at = 0; all[at]; at++)
+      if ((!environ || environ[at] != all[at]) && putenv(strdup(all[at]))) break;
+    return 0;
+  });
+}
+
+template <class Exec, class Program>
+int replace_program(Exec exec, Program program, char* const* arguments, char* const* given) {
   Log::mark_end();
   int code = with_our_variables(given, [&](char** all) { return exec(program, arguments, all); });
   Log::mark_end(false);
   return code;
 }
 
+// For the calls that list the arguments up to a null, which the variables may follow.
+template <class Exec>
+int replace_by_list(Exec exec, const char* program, const char* first, va_list rest,
+                    bool has_variables) {
+  size_t count = 0;
+  va_list counted;
+  va_copy(counted, rest);
+  for (const char* each = first; each; each = va_arg(counted, char*)) count++;
+  va_end(counted);
+  auto all = static_cast<char**>(alloca((count + 1) * sizeof(char*)));
+  for (size_t at = 0; at <= count; at++)
+    all[at] = at ? va_arg(rest, char*) : const_cast<char*>(first);
+  return replace_program(exec, program, all, has_variables ? va_arg(rest, char**) : environ);
+}
+
 // Python reads PYTHONPATH after this has run, so our hooks outlive a script that resets it.
 __attribute__((constructor)) void begin() {
   if (children().needed.empty()) return;
+  std::at_quick_exit([] { Log::mark_end(); });
   setenv("ALLOCBENCH_IMAGE", environment().image.c_str(), 1);
   std::string site = variable("ALLOCBENCH_SITE"), paths = variable("PYTHONPATH");
   if (!site.empty() && (paths + ":").rfind(site + ":", 0))
@@ -122,6 +149,31 @@ EXPORTED int execvp(const char* file, char* const arguments[]) noexcept {
   return replace_program(children().execvpe, file, arguments, environ);
 }
 
+EXPORTED int fexecve(int file, char* const arguments[], char* const given[]) noexcept {
+  return replace_program(children().fexecve, file, arguments, given);
+}
+
+#define LISTING_WRAPPER(name, exec, has_variables)                                           \
+  EXPORTED int name(const char* program, const char* first, ...) noexcept {                  \
+    va_list rest;                                                                            \
+    va_start(rest, first);                                                                   \
+    int code = front::replace_by_list(children().exec, program, first, rest, has_variables); \
+    va_end(rest);                                                                            \
+    return code;                                                                             \
+  }
+
+LISTING_WRAPPER(execl, execve, false)
+LISTING_WRAPPER(execlp, execvpe, false)
+LISTING_WRAPPER(execle, execve, true)
+
+EXPORTED int system(const char* line) {
+  return front::put_our_variables_back(), children().system(line);
+}
+
+EXPORTED FILE* popen(const char* line, const char* mode) {
+  return front::put_our_variables_back(), children().popen(line, mode);
+}
+
 EXPORTED int posix_spawn(pid_t* pid, const char* path, const posix_spawn_file_actions_t* actions,
                          const posix_spawnattr_t* attributes, char* const arguments[],
                          char* const given[]) {
@@ -143,3 +195,5 @@ EXPORTED void _exit(int status) {
   children().exit(status);
   __builtin_unreachable();
 }
+
+EXPORTED void _Exit(int status) noexcept { _exit(status); }

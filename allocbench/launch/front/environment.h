@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include <cstdlib>
+#include <map>
 #include <string>
 
 #include "driver.h"
@@ -19,11 +20,24 @@ inline std::string variable(const char* name) {
   return value ? value : "";
 }
 
+// The variables whose names start with a prefix, by the rest of their names.
+inline std::map<std::string, std::string> variables_after(const std::string& prefix) {
+  std::map<std::string, std::string> found;
+  for (char** each = environ; each && *each; each++) {
+    std::string entry = *each;
+    if (size_t equals = entry.find('='); !entry.rfind(prefix, 0) && equals != entry.npos)
+      found.emplace(entry.substr(prefix.size(), equals - prefix.size()), entry.substr(equals + 1));
+  }
+  return found;
+}
+
 struct Environment {
   std::string allocator = variable("ALLOCBENCH_ALLOCATOR");  // the spec to serve calls with
   std::string folder = variable("ALLOCBENCH_FOLDER");  // for logs, under an allocbench command
   bool records = !folder.empty() && !variable("ALLOCBENCH_RECORD").empty();
   bool meters = !variable("ALLOCBENCH_METER").empty();
+  // A framework's options, which the program may set for itself before the framework reads them.
+  std::map<std::string, std::string> wanted = variables_after("ALLOCBENCH_WANTED_");
   std::string image = std::to_string(now_ns());  // tells apart the programs that one pid runs
 };
 

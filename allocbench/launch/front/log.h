@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <cerrno>
@@ -66,7 +67,7 @@ class Log {
     if (call.result || (call.action != ALLOCATE && call.action != CREATE)) return;
     u64 count = ++header_->allocations[call.kind];
     lock.unlock();  // the loader has a lock of its own, under which constructors allocate
-    if ((count & (count - 1)) == 0 && this == get()) list_libraries();
+    if ((count & (count - 1)) == 0 && this == get()) describe_process();
   }
 
   static void count(u64 Header::* counter) {
@@ -112,13 +113,16 @@ class Log {
   void start_afresh() { header_ = nullptr, window_ = nullptr, failed_ = false; }
 
   std::string path(const char* suffix) const {
-    return environment().folder + "/" + std::to_string(getpid()) + "-" + environment().image +
-           suffix;
+    return environment().folder + "/" + std::to_string(pid_) + "-" + image_ + suffix;
   }
 
   bool open() {
     if (!header_ && !failed_) {
-      pid_ = getpid();
+      int saved = errno;
+      pid_ = getpid(), image_ = environment().image;
+      while (mknod(path(suffix_).c_str(), S_IFREG | 0600, 0) && errno == EEXIST)
+        image_ = std::to_string(now_ns());  // an earlier fork had the same pid
+      errno = saved;
       __atomic_store_n(&header_, static_cast<Header*>(map(0, HEADER_BYTES)), __ATOMIC_RELEASE);
     }
     return header_;
@@ -163,16 +167,22 @@ class Log {
     }
   }
 
-  // They show which framework the process uses, and which driver.
-  void list_libraries() const {
-    std::string names;
+  // Its libraries show which framework it uses, and which driver.
+  void describe_process() const {
+    std::string names, changed;
     auto add = [](dl_phdr_info* library, size_t, void* text) {
       return static_cast<std::string*>(text)->append(library->dlpi_name).append("\n"), 0;
     };
     dl_iterate_phdr(add, &names);
-    int saved = errno,
-        file = ::open(path(".libraries").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (file >= 0 && may_write(names.size())) dprintf(file, "%s", names.c_str());
+    write(".libraries", names);
+    for (const auto& [name, value] : environment().wanted)
+      if (variable(name.c_str()) != value) changed += name + "\n";
+    if (!changed.empty()) write(".changed", changed);
+  }
+
+  void write(const char* suffix, const std::string& text) const {
+    int saved = errno, file = ::open(path(suffix).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0 && may_write(text.size())) dprintf(file, "%s", text.c_str());
     if (file >= 0) close(file);
     errno = saved;
   }
@@ -184,6 +194,7 @@ class Log {
   Call* window_ = nullptr;
   bool failed_ = false;
   int pid_ = 0;
+  std::string image_;
   u64 used_at_most_[16] = {};
 };
 }  // namespace front

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "driver.h"
+#include "log.h"
 
 // A sanitizer calls dlsym before it is ready to run the code that it has instrumented.
 #define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
@@ -53,6 +53,7 @@ int redirect(int code, const char* name, void** address) {
   if (void* wrapper = wrapper_for(name, *address)) return *address = wrapper, code;
   if (*address != in_driver(name)) {  // the bare name is the oldest version, with 32-bit pointers
     has_unknown_calls = true;
+    Log::count(&Header::refused);
     SAY_ONCE(std::string("this driver has a version of ") + name +
              " that allocbench doesn't know, so nothing is served and calls may go unrecorded; "
              "upgrade allocbench");

@@ -3,7 +3,6 @@
 #pragma once
 #include <pthread.h>
 
-#include <algorithm>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -29,7 +28,7 @@ struct Pool {
     u64 start, nbytes;
     void* event;
   };
-  std::deque<Freed> freed = {};
+  std::deque<Freed> freed = {}, without_event = {};
   std::vector<void*> spare_events = {};
 };
 
@@ -52,7 +51,8 @@ class Server {
   std::optional<int> allocate(u64* start, u64 nbytes) {
     Inside inside;
     Captures captures(*this);
-    if (captures.any || has_unknown_calls || !start || !nbytes || nbytes >> 46) return {};
+    if (has_unknown_calls || !start || !nbytes || nbytes >> 46) return {};
+    if (captures.any) return allocate_in_capture(start, nbytes);
     std::shared_ptr<Pool> pool = current_pool();
     if (!pool) return {};
     collect(*pool, nbytes);
@@ -76,10 +76,15 @@ class Server {
     Pool& pool = *block->pool;
     if (!captures.any && current_context() != pool.context) DRIVER(cuCtxSynchronize)();
     InContext entered(pool.context);
-    if (captures.any) return queue(*block, nullptr), defers_ ? SUCCESS : wait_as_the_driver_does();
-    if (void* event = defers_ ? event_after_all_work(pool) : nullptr)
-      return collect(pool, 0), queue(*block, event), SUCCESS;
-    return queue(*block, nullptr), drain(pool);
+    if (int code = captures.any && !defers_ ? wait_as_the_driver_does() : SUCCESS)
+      return put_back(start), code;
+    void* event = defers_ && !captures.any ? event_after_all_work(pool) : nullptr;
+    if (event) collect(pool, 0);
+    queue(pool, {start, block->nbytes, event});
+    if (!event) return captures.any ? SUCCESS : drain(pool);
+    for (Pool::Freed earlier : taken(pool.without_event))  // as a capture has left them
+      earlier.event = event_after_all_work(pool), queue(pool, earlier);
+    return SUCCESS;
   }
 
   std::optional<int> free_on_stream(u64 start, u64 stream) {
@@ -90,9 +95,11 @@ class Server {
     if (!block) return refuse_if_held(start);
     Pool& pool = *block->pool;
     void* event = current_context() == pool.context ? new_event(pool) : nullptr;
-    if (event && !DRIVER(cuEventRecord)(event, stream)) return queue(*block, event), SUCCESS;
+    if (event && !DRIVER(cuEventRecord)(event, stream))
+      return queue(pool, {start, block->nbytes, event}), SUCCESS;
     if (event) recycle(pool, event);
-    if (int code = DRIVER(cuStreamSynchronize)(stream)) return code;  // one of another context
+    if (int code = DRIVER(cuStreamSynchronize)(stream))  // one of another context
+      return put_back(start), code;
     InContext entered(pool.context);
     return give_back(pool, {start, block->nbytes, nullptr});
   }
@@ -128,6 +135,7 @@ class Server {
       nbytes += pool->backend->spare_bytes();
       Lock lock(mutex_);
       for (auto& freed : pool->freed) nbytes += freed.nbytes;
+      for (auto& freed : pool->without_event) nbytes += freed.nbytes;
     }
     return nbytes;
   }
@@ -299,6 +307,12 @@ class Server {
     return found->second;
   }
 
+  // A free that fails leaves the block to the program.
+  void put_back(u64 start) {
+    Lock lock(mutex_);
+    if (auto found = blocks_.find(start); found != blocks_.end()) found->second.is_freed = false;
+  }
+
   // A second free of a block, or one of a pointer into it, must not reach the driver.
   std::optional<int> refuse_if_held(u64 address) {
     if (Lock lock(mutex_); blocks_.count(address)) return INVALID_VALUE;
@@ -307,9 +321,15 @@ class Server {
     return {};
   }
 
-  void queue(const Block& block, void* event) {
+  void queue(Pool& pool, Pool::Freed freed) {
     Lock lock(mutex_);
-    block.pool->freed.push_back({block.start, block.nbytes, event});
+    (freed.event ? pool.freed : pool.without_event).push_back(freed);
+  }
+
+  std::vector<Pool::Freed> taken(std::deque<Pool::Freed>& list) {
+    Lock lock(mutex_);
+    std::vector<Pool::Freed> all(list.begin(), list.end());
+    return list.clear(), all;
   }
 
   void recycle(Pool& pool, void* event) {
@@ -346,6 +366,17 @@ class Server {
     return code == OUT_OF_MEMORY ? SUCCESS : code ? code : DRIVER(cuMemFree_v2)(start);
   }
 
+  // A capture that allows the driver's allocation also allows us to give back idle memory.
+  int allocate_in_capture(u64* start, u64 nbytes) {
+    int code = DRIVER(cuMemAlloc_v2)(start, nbytes);
+    if (code != OUT_OF_MEMORY) return code;
+    for (auto& pool : pools_of(current_device())) {
+      InContext entered(pool->context);
+      collect(*pool, ~0ull), pool->backend->trim();
+    }
+    return DRIVER(cuMemAlloc_v2)(start, nbytes);
+  }
+
   int give_back(Pool& pool, const Pool::Freed& freed) {
     if (freed.event) recycle(pool, freed.event);
     if (Lock lock(mutex_); true) blocks_.erase(freed.start);
@@ -359,18 +390,15 @@ class Server {
     u64 blocks = 0, collected = 0;
     for (Pool::Freed freed; blocks++ < FEW || collected < nbytes; give_back(pool, freed)) {
       Lock lock(mutex_);
-      auto next =
-          std::find_if(pool.freed.begin(), pool.freed.end(), [](auto& each) { return each.event; });
-      if (next == pool.freed.end() || DRIVER(cuEventQuery)(next->event)) return;
-      freed = *next, collected += freed.nbytes, pool.freed.erase(next);
+      if (pool.freed.empty() || DRIVER(cuEventQuery)(pool.freed.front().event)) return;
+      freed = pool.freed.front(), collected += freed.nbytes, pool.freed.pop_front();
     }
   }
 
   // Waits for the context and its peers, and gives the backend every block freed before that.
   int drain(Pool& pool) {
-    std::vector<Pool::Freed> all;
-    if (Lock lock(mutex_); true)
-      all.assign(pool.freed.begin(), pool.freed.end()), pool.freed.clear();
+    std::vector<Pool::Freed> all = taken(pool.without_event);
+    for (const auto& freed : taken(pool.freed)) all.push_back(freed);
     int code = DRIVER(cuCtxSynchronize)();
     for (Peer peer : peers_of(pool.context))
       if (InContext entered(peer.context); !code) code = DRIVER(cuCtxSynchronize)();
