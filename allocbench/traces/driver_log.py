@@ -82,7 +82,15 @@ class DriverLog:
     @property
     def libraries(self) -> list[str]:
         """The paths of those that the process had loaded when it allocated."""
-        listing = self.path.with_suffix(".libraries")
+        return self._lines(".libraries")
+
+    @property
+    def changed(self) -> list[str]:
+        """The variables that we had set for it, and that had another value by then."""
+        return self._lines(".changed")
+
+    def _lines(self, suffix: str) -> list[str]:
+        listing = self.path.with_suffix(suffix)
         return listing.read_text(errors="replace").splitlines() if listing.exists() else []
 
     def read(self, most_calls: int) -> DriverCalls:
@@ -102,7 +110,7 @@ class DriverLog:
         blocks["frees"], blocks["address"] = call != origin, origin
         blocks["address"][failed := records["result"][origin] != 0] = FAILED
         blocks["size"], blocks["device"] = records["size"][origin], records["device"][origin]
-        blocks["stream"], blocks["thread"] = streams[call], _folded(records["thread"])[call]
+        blocks["stream"], blocks["thread"] = streams[call], records["thread"][call]
 
         timed = np.zeros(len(records), DRIVER_CALL)
         timed["frees"], timed["start_ns"] = frees, records["start_ns"]

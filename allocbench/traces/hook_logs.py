@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,26 @@ from allocbench.traces.source import opened
 from allocbench.traces.trace import Trace
 
 Remark = Callable[[str], None]
+
+
+class Room(NamedTuple):
+    """How much of a trace one allocator's log may fill."""
+
+    calls: int
+    ids: int
+    """Of streams, and of threads. A service may make one of each for every request."""
+
+    def fitted(self, calls: NDArray[np.void], remark: Remark) -> NDArray[np.void]:
+        if len(calls) > self.calls:
+            remark(f"only the first {self.calls:,} calls fit in the trace")
+        calls = calls[: self.calls]
+        devices = len(np.unique(calls["device"])) or 1  # each has streams of its own
+        for name, most in (("thread", self.ids), ("stream", max(1, self.ids // devices))):
+            distinct, numbers = np.unique(calls[name], return_inverse=True)
+            if len(distinct) > most:
+                calls[name] = distinct[numbers % most]
+                remark(f"there were {len(distinct):,} {name}s, so some share a number in the trace")
+        return calls
 
 
 def _files(stem: Path, pattern: str) -> list[Path]:
@@ -40,22 +61,22 @@ def last_saved(stem: Path) -> float:
     return max((path.stat().st_mtime for path in paths), default=0)
 
 
-def _torch(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | None:
+def _torch(stem: Path, began: float, room: Room, remark: Remark) -> Trace | None:
     if not (paths := _files(stem, "torch")):
         return None
     with opened(paths[0]) as source:
         trace = torch_snapshot.read(source)
-    limits.check(len(trace.events), most_calls, "calls that the trace still had room for")
+    limits.check(len(trace.events), room.calls, "calls that the trace still had room for")
     if trace.preexisting:
         remark("PyTorch's history has lost its start, as it keeps only the last 2 million entries")
     return trace
 
 
-def _cupy(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | None:
+def _cupy(stem: Path, began: float, room: Room, remark: Remark) -> Trace | None:
     if not (paths := _files(stem, "cupy")):
         return None
-    whole = min(paths[0].stat().st_size // PACED_CALL.itemsize, most_calls + 1)
-    calls = _fitted(np.fromfile(paths[0], PACED_CALL, whole), most_calls, remark)
+    whole = min(paths[0].stat().st_size // PACED_CALL.itemsize, room.calls + 1)
+    calls = room.fitted(np.fromfile(paths[0], PACED_CALL, whole), remark)
     trace = from_calls("cupy", calls)
     lines = (line for path in _files(stem, "reserved") for line in path.read_text().splitlines())
     sizes = [line.split() for line in lines]
@@ -65,32 +86,20 @@ def _cupy(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | 
     return replace(trace, allocator="cupy-pool", reserved_bytes=max(held))
 
 
-def _rmm(stem: Path, began: float, most_calls: int, remark: Remark) -> Trace | None:
+def _rmm(stem: Path, began: float, room: Room, remark: Remark) -> Trace | None:
     logs: dict[str, list[Path]] = defaultdict(list)
     for path in sorted(_files(stem, "rmm.*.csv"), key=lambda log: int(log.name.split(".")[2])):
         logs[path.name.split(".")[3]].append(path)
     parts, warnings = [np.empty(0, CALL)], list[str]()
     for device, paths in logs.items():
         merged = stem.with_name(f"merged-{device}.dev{device}.csv")
-        if _merge(paths, merged, began, min(most_calls + 1, limits.CALLS)):
+        if _merge(paths, merged, began, min(room.calls + 1, limits.CALLS)):
             with opened(merged) as source:
                 calls, dropped = rmm_log.read_calls(source)
             parts.append(calls)
             warnings += dropped
         merged.unlink()
-    return from_calls("rmm", _fitted(np.concatenate(parts), most_calls, remark), 0, tuple(warnings))
-
-
-def _fitted(calls: NDArray[np.void], most_calls: int, remark: Remark) -> NDArray[np.void]:
-    """Cuts calls down to what a trace can hold. A service may start a thread for each request."""
-    if len(calls) >= most_calls:
-        remark(f"only the first {most_calls:,} calls fit in the trace")
-    for name in ("thread", "stream"):
-        distinct, numbers = np.unique(calls[name], return_inverse=True)
-        if len(distinct) > limits.IDS // 2:
-            calls[name] = distinct[numbers % (limits.IDS // 2)]
-            remark(f"there were {len(distinct):,} {name}s, so some share a number in the trace")
-    return calls[:most_calls]
+    return from_calls("rmm", room.fitted(np.concatenate(parts), remark), 0, tuple(warnings))
 
 
 def _merge(logs: list[Path], target: Path, began: float, most_rows: int) -> bool:

@@ -1,7 +1,8 @@
 """Makes one Trace from the logs of a recorded command, and says what is missing from it.
 
 Each process leaves files named `PID-IMAGE.SUFFIX`. `driver_log` reads the one from the library in
-front of the driver, and `hook_logs` those from the hooks in Python.
+front of the driver, and `hook_logs` those from the hooks in Python. An `allocbench exec` inside the
+command has a subfolder.
 """
 
 import json
@@ -29,9 +30,12 @@ from allocbench.traces.reshaping import side_by_side
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "driver"
+_LOGS = "[0-9]*-[0-9]*.*"
 _MOST_NAMED, _MOST_WARNINGS = 8, 200
 _LATE_SECONDS = 1
-_USUAL_EXTRA_BYTES = 256 * MiB  # what the libraries of linear algebra take for themselves
+_WHOLE_SHARE = 0.99  # a few blocks come before a history starts, or after its last save
+_USUAL_EXTRA_BYTES, _USUAL_EXTRA_REQUESTS = 256 * MiB, 1000
+"""What the libraries of linear algebra take for themselves."""
 _NOTHING = (
     "the program made no GPU allocation that we could see; one that loads the driver with "
     "RTLD_DEEPBIND, or leaves the work to a container or a server, is out of our reach"
@@ -55,7 +59,7 @@ class Session(NamedTuple):
     @classmethod
     def kept_in(cls, folder: Path) -> Self:
         """Where a full disk left no room for the file, the logs themselves tell the times."""
-        if not any(folder.glob("[0-9]*-[0-9]*.*")):
+        if not any(folder.rglob(_LOGS)):
             raise TraceError(f"{folder} holds no logs of `allocbench record`")
         try:
             return cls(*json.loads((folder / "session.json").read_bytes()))
@@ -76,16 +80,20 @@ class _Part(NamedTuple):
 
 def gather(folder: Path, session: Session, pool_in: Callable[[list[str]], str | None]) -> Trace:
     """`pool_in` names the frameworks with a pool among a process's libraries."""
-    gathering = _Gathering(folder, session, pool_in)
-    names = {path.name.partition(".")[0] for path in folder.glob("[0-9]*-[0-9]*.*")}
-    for name in sorted(names, key=lambda each: [*map(int, each.split("-"))]):
-        gathering.add_process(name)
+    stems = {path.with_name(path.name.partition(".")[0]) for path in folder.rglob(_LOGS)}
+    gathering = _Gathering(folder, session, pool_in, len(stems))
+    for stem in sorted(stems, key=lambda each: [*map(int, each.name.split("-"))]):
+        gathering.add_process(stem)
     return gathering.joined()
 
 
 class _Gathering:
     def __init__(
-        self, folder: Path, session: Session, pool_in: Callable[[list[str]], str | None]
+        self,
+        folder: Path,
+        session: Session,
+        pool_in: Callable[[list[str]], str | None],
+        processes: int,
     ) -> None:
         self._folder, self._session, self._pool_in = folder, session, pool_in
         self._parts: list[_Part] = []
@@ -94,11 +102,16 @@ class _Gathering:
         self._dropped = Counter[str]()
         self._remarks: dict[str, list[str]] = defaultdict(list)
         """The processes that each applies to."""
-        self._room = limits.CALLS
-        """How many more calls the trace can hold."""
+        self._calls_left = limits.CALLS
+        self._ids = max(1, limits.IDS // (len(hook_logs.READERS) * processes + 1))
+        self._has_unread_logs = False
 
-    def add_process(self, name: str) -> None:
-        self._pid, stem = name.partition("-")[0], self._folder / name
+    @property
+    def _room(self) -> hook_logs.Room:
+        return hook_logs.Room(max(0, self._calls_left), self._ids)
+
+    def add_process(self, stem: Path) -> None:
+        self._pid = stem.name.partition("-")[0]
         for problem in hook_logs.problems(stem):
             self._remark(problem)
         finer, saved = list[Trace](), hook_logs.last_saved(stem)
@@ -111,25 +124,28 @@ class _Gathering:
                 with self._reading("PyTorch's blocks"):
                     if coarse := self._tensors(stem, saved if trace else None):
                         trace, lacks, saved = coarse, "", math.inf
+            elif library == "torch" and trace:
+                self._look_for_gaps(stem, trace)
             if is_unfinished:
                 kept = f"lacks {lacks}" if lacks else "has each call until then"
                 self._remark(f"{library} left no end mark, as after a kill; its log {kept}")
             if trace and trace.allocations:
                 self._keep(self._parts, library, trace)
                 finer.append(trace)
-        if (path := self._folder / f"{name}.driver").exists():
+        if (path := stem.with_suffix(".driver")).exists():
             with self._reading("the driver"):
                 self._add_driver_calls(DriverLog.open(path), finer, saved)
 
     def joined(self) -> Trace:
         warnings = [*self._session.warnings, *self._said(), *counted(self._dropped)]
-        if not (self._folder / "whole").exists():
+        if not all((each / "whole").exists() for each in self._folder.glob("**/")):
             warnings.insert(
                 0, f"a process could not write its log in {self._folder.parent}, and is missing"
             )
         parts = self._parts or self._pinned
         if not parts:
-            raise NothingRecorded(f"no trace was written: {'; '.join(warnings) or _NOTHING}")
+            error = TraceError if self._has_unread_logs else NothingRecorded
+            raise error(f"no trace was written: {'; '.join(warnings) or _NOTHING}")
         if not self._parts:
             warnings.append("the program took only pinned host memory, so the blocks are those")
         parts.sort(key=lambda part: -part.trace.peak_bytes)  # the largest keeps its device's number
@@ -142,28 +158,44 @@ class _Gathering:
         """Reads the coarser log of PyTorch's blocks, unless its history goes nearly as far."""
         if not (path := stem.with_suffix(".tensors")).exists():
             return None
-        calls = (log := DriverLog.open(path)).read(self._room)
+        calls = (log := DriverLog.open(path)).read(self._room.calls)
         if saved and not (calls.timed["start_ns"] > self._soon_after(saved)).any():
             return None
         cut = f", and only its first {len(calls.timed):,} calls" * bool(
-            log.error or log.calls > self._room
+            log.error or log.calls > self._room.calls
         )
         self._remark(
             "PyTorch's own history was missing or old, so the trace has its blocks with rounded "
             f"sizes and no streams{cut}"
         )
-        return from_calls("torch", calls.device)
+        return from_calls("torch", self._room.fitted(calls.device, self._remark))
+
+    def _look_for_gaps(self, stem: Path, history: Trace) -> None:
+        """PyTorch's C++ code can turn the history off behind the hook's back."""
+        if (path := stem.with_suffix(".tensors")).exists():
+            reported = DriverLog.open(path).allocations.total()
+            if history.allocations < reported * _WHOLE_SHARE:
+                self._remark(
+                    f"PyTorch's history has only {history.allocations:,} of its {reported:,} "
+                    "allocations"
+                )
 
     def _soon_after(self, saved: float) -> float:
         """Turns the time of a hook's last save into the log's nanoseconds, with some allowance."""
         return self._session.began_ns + (saved + _LATE_SECONDS - self._session.began) * 1e9
 
     def _add_driver_calls(self, log: DriverLog, finer: list[Trace], saved: float) -> None:
-        room = min(self._room // 2, limits.CALLS - sum(map(len, self._timed)))
+        room = min(self._room.calls // 2, limits.CALLS - sum(map(len, self._timed)))
         calls, libraries = log.read(room), log.libraries
         self._timed.append(calls.timed)
-        self._keep(self._pinned, "pinned memory", from_calls(FORMAT, calls.pinned))
-        trace = from_calls(FORMAT, calls.device)
+        remark = self._remark if not finer else lambda text: None
+        pinned, trace = (
+            from_calls(FORMAT, self._room.fitted(each, remark))
+            for each in (calls.pinned, calls.device)
+        )
+        self._keep(self._pinned, "pinned memory", pinned)
+        if log.refused and not log.served:
+            self._remark("our library printed a warning, and may have missed calls")
         if log.error:
             self._remark(f"the driver's later calls were not recorded: {os.strerror(log.error)}")
         if log.calls > room:
@@ -206,6 +238,12 @@ class _Gathering:
                 "blocks explain; the rest was a pool's reserve, or went to unrecorded code"
             )
         timed = calls.timed
+        requests = int(((timed["kind"] <= Kind.PITCHED) & (timed["frees"] == 0)).sum())
+        if requests > sum(each.allocations for each in finer) + _USUAL_EXTRA_REQUESTS:
+            self._remark(
+                f"the driver got {requests:,} requests, more than the recorded ones explain; "
+                "the rest came from unrecorded code"
+            )
         late = timed["size"][(timed["start_ns"] > self._soon_after(saved)) & (timed["frees"] == 0)]
         if late.any() and self._session.began_ns:
             self._remark(
@@ -231,7 +269,7 @@ class _Gathering:
     def _keep(self, parts: list[_Part], name: str, trace: Trace) -> None:
         if trace.allocations:
             parts.append(_Part(name, self._pid, trace))
-            self._room -= len(trace.events)
+            self._calls_left -= len(trace.events)
 
     def _remark(self, text: str) -> None:
         self._remarks[text].append(self._pid)
@@ -246,6 +284,7 @@ class _Gathering:
         try:
             yield
         except TraceError as error:
+            self._has_unread_logs = True
             self._remark(f"the log of {name} is left out, as it {error}")
 
 

@@ -495,6 +495,19 @@ def test_no_log_is_written_into_a_file_of_the_programs(cli, command, library, en
     assert calls(cli) == [64, 8]
 
 
+@pytest.mark.parametrize("library", ["torch", "rmm"])
+def test_nor_into_one_of_a_daemon_that_opens_many(cli, command, library):
+    program = f"""
+        import os, signal, time, {library}
+        first = {TAKES[library]}(64)
+        os.closerange(3, 100_000), time.sleep(0.6)
+        own = [open(f"own{{n}}.txt", "w") for n in range(950)]
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    cli(*command(program), expect=143)
+    assert {path.read_bytes() for path in cli.folder.glob("own*.txt")} == {b""}
+
+
 @pytest.mark.parametrize("library", TAKES)
 def test_a_log_that_cannot_be_written_is_reported(cli, command, library):
     program = f"""
@@ -555,6 +568,39 @@ def test_rmms_resource_is_followed_however_it_is_set(cli, command):
     assert "rmm's resource was replaced unseen" in warnings(cli)
 
 
+def test_a_free_through_an_earlier_resource_of_rmms_is_saved(cli, command):
+    program = """
+        import os, rmm
+        first, second = rmm.DeviceBuffer(64), rmm.DeviceBuffer(32)
+        rmm.reinitialize()
+        first.free(), rmm.DeviceBuffer(8), os._exit(0)
+    """
+    cli(*command(program))
+    assert calls(cli) == [64, 32, -64, 8]
+
+
+def test_the_program_finds_the_pool_behind_cupys_allocator(cli, command):
+    program = """
+        import cupy
+        pool = type("Pool", (), {"malloc": lambda self, size: cupy._malloc(size)})()
+        cupy.cuda.set_allocator(pool.malloc)
+        assert cupy.cuda.get_allocator().__self__ is pool
+        cupy.cuda.alloc(64)
+    """
+    cli(*command(program))
+    assert calls(cli) == [64, -64]
+
+
+def test_logs_that_cannot_be_read_are_kept(cli, command):
+    program = """
+        import os, torch
+        torch.memory._dump_snapshot = lambda name: open(name, "wb").write(b"\\x80\\x04damaged")
+        torch.Tensor(64)
+    """
+    assert "the logs are kept" in cli.refusal(*command(program), TMPDIR=str(cli.folder))
+    assert len([*cli.folder.glob("allocbench-*/*.torch")]) == 1
+
+
 def test_a_cupy_allocator_that_wraps_the_current_one_counts_once(cli, command):
     program = """
         import cupy
@@ -578,15 +624,22 @@ def test_ranks_that_are_forked_after_importing_rmm_have_their_own_logs(cli, comm
     assert read(cli.folder / "out.trace").peaks == {0: 64, 1: 32}
 
 
-def test_what_the_hooks_missed_is_noticed_at_the_driver(cli, command):
-    program = """
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ("[1 << 30]", "the driver gave up to 1 GiB, more than the recorded blocks explain"),
+        ("[8] * 2000", "the driver got 2,000 requests, more than the recorded ones explain"),
+    ],
+)
+def test_what_the_hooks_missed_is_noticed_at_the_driver(cli, command, sizes, message):
+    program = f"""
         import ctypes, torch
         torch.Tensor(64)
         cuda, it = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(it), 0), cuda.cuCtxSetCurrent(it)
-        assert cuda.cuMemAlloc_v2(ctypes.byref(it), 1 << 30) == 0
+        assert not any(cuda.cuMemAlloc_v2(ctypes.byref(it), size) for size in {sizes})
     """
     record, *rest = command(program)
     cli(record, *cli.driver(), *rest)
     assert calls(cli) == [64]
-    assert "the driver gave up to 1 GiB, more than the recorded blocks explain" in warnings(cli)
+    assert message in warnings(cli)

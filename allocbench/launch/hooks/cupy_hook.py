@@ -104,7 +104,12 @@ def record(cupy: Any) -> None:
     def wrapped(allocator: Any) -> Any:
         is_ours = getattr(allocator, "func", None) is allocate
         is_rmms = getattr(allocator, "__name__", "") == "rmm_cupy_allocator"
-        return allocator if is_ours or is_rmms else functools.partial(allocate, allocator)
+        if is_ours or is_rmms:
+            return allocator
+        wrapper: Any = functools.partial(allocate, allocator)
+        with suppress(AttributeError):
+            wrapper.__self__ = allocator.__self__  # by which programs find the pool
+        return wrapper
 
     def set_recorded(allocator: Any = None, set_allocator: Any = cuda.set_allocator) -> None:
         set_allocator(allocator)

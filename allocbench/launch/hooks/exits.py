@@ -136,6 +136,7 @@ def _watch(asleep: LockType) -> None:
             for number in STOPS:
                 if os.path.getsize(_mark(number)):
                     _save_and_die(number)
+                logs.reopen_if_closed(_marks[number], _mark(number))
             if (began := monotonic()) > due:
                 _save()
                 due = began + (monotonic() - began) * _RUNNING_PER_SAVING

@@ -46,6 +46,20 @@ def noting_failure(library: str) -> Iterator[None]:
         note(f"some or all of {library}'s calls were not recorded: {error}")
 
 
+def file_behind(descriptor: int) -> str | None:
+    with suppress(OSError):
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    return None
+
+
+def reopen_if_closed(descriptor: int, path: str) -> bool:
+    """A daemon closes all descriptors, and would in time get this one for a file of its own."""
+    if is_closed := file_behind(descriptor) is None:
+        with open(path, "ab") as file:
+            os.dup2(file.fileno(), descriptor, inheritable=False)
+    return is_closed
+
+
 @contextmanager
 def high_descriptors() -> Iterator[None]:
     """Files that are opened inside get numbers that the program's own are unlikely to reach."""

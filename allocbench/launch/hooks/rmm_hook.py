@@ -14,8 +14,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from . import exits, logs
 
@@ -50,24 +51,19 @@ def _without_starting_cuda() -> Iterator[None]:
             names["getDevice"] = get_device
 
 
-def _file_behind(descriptor: int) -> str | None:
-    with suppress(OSError):
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    return None
-
-
 class _Cover:
     def __init__(self, mr: Any) -> None:
         self._get, self._put = mr.get_per_device_resource, mr.set_per_device_resource
-        self._adaptor, self._devices = mr.LoggingResourceAdaptor, range(_device_count())
+        self._adaptor = type("Recorded", (mr.LoggingResourceAdaptor,), {})  # for weak references
+        self._devices = range(_device_count())
         self._adaptors: dict[int, Any] = {}
-        self._files: dict[int, str] = {}
-        """The adaptors' logs, by descriptor."""
         self._serials = itertools.count()
 
     def start(self) -> None:
         """Also in a fork, which would otherwise write into its parent's logs."""
         self._lock = threading.RLock()
+        self._files: WeakKeyDictionary[Any, dict[int, str]] = WeakKeyDictionary()
+        """Each adaptor's log, by descriptor. One taken off still gets its blocks' frees."""
         with _without_starting_cuda():
             self._put_on()
         exits.keep_saving("rmm", self.save)
@@ -107,27 +103,25 @@ class _Cover:
             for device in self._devices:
                 self._adaptors[device] = self._adaptor(self._get(device), f"{stem}.{device}.csv")
                 self._put(device, self._adaptors[device])
-        files = {int(each): _file_behind(int(each)) or "" for each in os.listdir("/proc/self/fd")}
-        self._files = {each: path for each, path in files.items() if path.startswith(f"{stem}.")}
+        files = {fd: logs.file_behind(fd) or "" for fd in map(int, os.listdir("/proc/self/fd"))}
+        for device, adaptor in self._adaptors.items():
+            own = f"{stem}.{device}."
+            self._files[adaptor] = {fd: path for fd, path in files.items() if path.startswith(own)}
 
     def _take_off(self) -> None:
         """An adaptor that was kept would keep its pool's memory."""
         for device in list(self._adaptors):
             self._put(device, self._beneath(self._get(device)))
             del self._adaptors[device]
-        self._files = {}
 
     def _beneath(self, resource: Any) -> Any:
         ours = any(resource is adaptor for adaptor in list(self._adaptors.values()))
         return resource.get_upstream() if ours else resource
 
     def _flush(self) -> None:
-        for descriptor, path in self._files.items():
-            if _file_behind(descriptor) is None:
+        for adaptor, files in list(self._files.items()):
+            if any(logs.reopen_if_closed(*file) for file in files.items()):
                 logs.note("the program closed rmm's log, so some calls may be missing")
-                with open(path, "ab") as file:
-                    os.dup2(file.fileno(), descriptor, inheritable=False)
-        for adaptor in self._adaptors.values():
             adaptor.flush()
         if not os.statvfs(logs.FOLDER).f_bavail:  # RMM drops the rows that it can't write
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
