@@ -76,7 +76,8 @@ def main() -> None:
     gc.set_threshold(1_000_000)  # reading a history makes many objects, and no cycles
     streams.guard()
     messages.show()
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:  # which a user's program inherits
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "allocbench", standalone_mode=False))
     except (*EXPECTED, _UsageError) as error:

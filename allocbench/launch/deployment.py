@@ -1,10 +1,11 @@
 """The variables that put an unmodified program on an allocator, and the proof that they did."""
 
 import base64
+import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from allocators import Spec, SpecError, Unsupported
@@ -27,6 +28,8 @@ SERVED = {
 }
 """The allocators in `front/backends.h`, and the settings that they take there."""
 PLAIN = FRAMEWORKS["cuda"]
+_SWITCHES = ("ALLOCBENCH_ALLOCATOR", "ALLOCBENCH_SETUP")
+"""An image may have these from `--print-env`, for another allocator than the one asked for."""
 _LOAD = "import ctypes, sys; plugin = ctypes.CDLL(sys.argv[1]); [plugin[n] for n in sys.argv[2:]]"
 
 
@@ -43,19 +46,21 @@ class Deployment:
     @property
     def is_served(self) -> bool:
         """Our library answers the program's calls itself."""
-        return "ALLOCBENCH_ALLOCATOR" in self.variables
+        return bool(self.variables.get("ALLOCBENCH_ALLOCATOR"))
 
     @property
     def is_plain(self) -> bool:
         """It needs nothing of allocbench in the program."""
-        return not any(name.startswith("ALLOCBENCH_") for name in self.variables)
+        return not any(
+            v for name, v in self.variables.items() if name.startswith(front_library.OURS)
+        )
 
     def why_not_on(self, folder: Path) -> str | None:
         """Says what a command's logs show if the allocator was not in use."""
         logs, title = DriverLog.all_in(folder), self.framework.title
         if self.is_served:
             return None if any(log.served for log in logs) else _why_unserved(logs)
-        if "ALLOCBENCH_SETUP" in self.variables:
+        if self.variables.get("ALLOCBENCH_SETUP"):
             if any(folder.glob("*.replaced")):
                 return "the program replaced it with an allocator of its own"
             if not any(folder.glob("*.set-up")):
@@ -71,9 +76,21 @@ class Deployment:
         return None
 
     def caveat(self, folder: Path) -> str | None:
-        """Says if an allocator that was in use can't have seen the program's own requests."""
-        logs = [log for log in DriverLog.all_in(folder) if log.served]
-        if pool := pool_in(path for log in logs for path in log.libraries):
+        """Says if an allocator that seems to be in use may not have got the program's requests."""
+        logs = DriverLog.all_in(folder)
+        users = (log for log in logs if self.framework.library in "\n".join(log.libraries))
+        if names := " and ".join(sorted({name for log in users for name in log.changed})):
+            return (
+                f"the program changed or dropped {names}, so {self.allocator} may not have been on"
+            )
+        served = sum(log.served for log in logs)
+        asked = sum(log.allocations.total() - log.allocations[Kind.PINNED] for log in logs)
+        if 0 < served < asked / 2:
+            return (
+                f"{self.allocator} served only {served:,} of the program's {asked:,} allocations; "
+                "stream-ordered, mapped and managed ones, and those in a capture, are the driver's"
+            )
+        if pool := pool_in(path for log in logs if log.served for path in log.libraries):
             return (
                 f"the program has loaded {pool}; where that pools memory, {self.allocator} served "
                 "only the pool's growth, and --framework sets the pool's own options"
@@ -92,7 +109,12 @@ def _why_unserved(logs: list[DriverLog]) -> str:
 
 def deployment(allocator: str, framework: str | None = None) -> Deployment:
     """Raises Refusal or SpecError for an allocator that a program can't be put on."""
-    allocator = allocator.strip()
+    chosen = _deployment(allocator.strip(), framework)
+    already_on = {name: "" for name in _SWITCHES if os.environ.get(name)}
+    return replace(chosen, variables={**already_on, **chosen.variables})
+
+
+def _deployment(allocator: str, framework: str | None) -> Deployment:
     owner = named(framework) if framework else _owner_of(name_of(allocator))
     text, defers = _without_deferring(allocator)
     if owner is PLAIN and (defers or text != PLAIN.default):

@@ -30,7 +30,7 @@ def execute(
     on_driver = front_library.on_driver(driver_folder(driver) if driver else None)
     if not chosen.is_plain:
         programs.check_reachable(command[0])
-    folder = front_library.new_log_folder()
+    folder = front_library.new_log_folder(recording := front_library.recording_around())
     try:
         variables = front_library.joined(chosen.variables, on_driver)
         program = supervision.start(command, front_library.watched(variables, folder), usual_mask)
@@ -48,5 +48,6 @@ def execute(
         elif caveat := chosen.caveat(folder):
             LOG.warning(f"allocbench: {caveat}")
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if not recording:
+            shutil.rmtree(folder, ignore_errors=True)
     return supervision.end_as(code)

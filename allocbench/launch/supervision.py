@@ -18,7 +18,9 @@ from allocbench.launch.hooks.exits import STOPS
 PATIENCE_SECONDS = 60
 """How long a process that was stopped may take to end, if it has a log."""
 _POLL_SECONDS = 0.05
-_PASSED_ON = (*STOPS, signal.SIGWINCH, *range(34, 65))  # with the real-time signals
+_OTHERS = ("ABRT", "XCPU", "PWR", "VTALRM", "PROF", "IO", "WINCH")
+_PASSED_ON = (*STOPS, *(signal.Signals[f"SIG{name}"] for name in _OTHERS), *range(34, 65))
+"""With the real-time signals. The rest report a fault of our own, or are for job control."""
 
 
 def hold_signals() -> set[int]:

@@ -102,7 +102,7 @@ def test_input_output_and_status_are_the_programs(cli):
     assert subprocess.run([*line, "kill -9 $$"], capture_output=True).returncode == -9
 
 
-@pytest.mark.parametrize("name", ["TERM", "QUIT", "USR1"])
+@pytest.mark.parametrize("name", ["TERM", "QUIT", "USR1", "ABRT", "XCPU"])
 def test_a_signal_reaches_the_program(cli, name):
     script = f"trap 'exit 9' {name}; echo; while :; do sleep 0.02; done"
     process = cli.start("exec", "-a", "best-fit", "--", "sh", "-c", script)
@@ -110,6 +110,15 @@ def test_a_signal_reaches_the_program(cli, name):
     process.send_signal(signal.Signals[f"SIG{name}"])
     process.communicate(timeout=30)
     assert process.returncode == 9
+
+
+def test_the_program_inherits_nothing_of_our_interpreters(cli):
+    show = "echo $LC_CTYPE; grep SigIgn /proc/self/status"
+    ours = shlex.join([sys.executable, "-m", "allocbench", "exec", "-a", "best-fit", "--"])
+    script = f"trap '' TERM; sh -c '{show}'; {ours} sh -c '{show}'"
+    done = subprocess.run(["sh", "-c", script], env={}, capture_output=True, text=True)
+    lines = done.stdout.splitlines()
+    assert lines[2:] == lines[:2] == ["", "SigIgn:\t0000000000004000"]
 
 
 def test_killing_it_kills_the_program(cli):
@@ -127,6 +136,31 @@ def test_an_allocator_that_is_not_on_is_never_taken_for_one_that_is(cli, program
     messages = cli("exec", "-a", "async-pool", *driver, "--", program, "one").stderr
     assert "cuMemPoolCreate gave CUDA error 801" in messages
     assert "async-pool was not used: it could not start" in messages
+
+
+def test_an_allocator_that_served_few_of_the_calls_says_so(cli, program):
+    scenarios = ["one", "one_on_a_stream", "one_on_a_stream"]
+    done = cli("exec", "-a", "best-fit", *cli.driver(), "--", program, *scenarios)
+    assert "best-fit served only 1 of the program's 3 allocations" in done.stderr
+
+
+def test_an_allocator_in_the_environment_gives_way_to_the_one_asked_for(cli, program):
+    options = ["exec", "-a", "cuda-malloc", *cli.driver(), "--", program, "ipc"]
+    assert cli(*options, ALLOCBENCH_ALLOCATOR="best-fit").stdout == "shared\n"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "is_changed"),
+    [([], False), (["PYTORCH_CUDA_ALLOC_CONF=mine"], True), (["-i"], True)],
+)
+def test_a_frameworks_option_that_the_program_changes_is_reported(
+    cli, program, launcher, is_changed
+):
+    torch = compiled(cli.folder, "", "-shared").rename(cli.folder / "libc10_cuda.so")
+    command = ["env", *launcher, f"LD_PRELOAD={torch}", program, "one"]
+    messages = cli("exec", "-a", "torch:roundup=4", *cli.driver(), "--", *command).stderr
+    assert "PYTORCH_CUDA_ALLOC_CONF, so torch:roundup=4 may not" in messages or not is_changed
+    assert bool(messages) == is_changed
 
 
 def test_deferred_frees_wait_on_a_driver_that_is_too_old(cli, program):

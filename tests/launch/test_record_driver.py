@@ -64,6 +64,53 @@ def test_all_ranks_are_kept(record, program):
     assert "1 is device 0 of the driver in process" in trace.warnings[0]
 
 
+@pytest.mark.parametrize("how", ["execl", "execle", "execlp", "fexecve", "system", "popen"])
+def test_a_program_is_followed_however_it_starts_the_next(record, program, how):
+    trace = record("env", f"HOW={how}", program, "one", "goes_on")
+    assert trace.peaks == {0: 12345, 1: 12345}
+    assert not any("no end mark" in warning for warning in trace.warnings)
+
+
+def test_a_fork_with_the_pid_of_an_earlier_one_has_a_log_of_its_own(record):
+    code = """if True:
+        import ctypes, glob, os
+        def work():
+            cuda, it = ctypes.CDLL("libcuda.so.1"), ctypes.byref(context := ctypes.c_void_p())
+            cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(it, 0), cuda.cuCtxSetCurrent(context)
+            os._exit(cuda.cuMemAlloc_v2(it, 64))
+        if not (first := os.fork()):
+            work()
+        os.wait()
+        (log,) = glob.glob(f"{os.environ['ALLOCBENCH_FOLDER']}/*.driver")
+        os.rename(log, log.replace(f"/{first}-", f"/{os.getpid()}-"))
+        work()
+    """
+    assert record(sys.executable, "-c", code).peaks == {0: 64, 1: 64}
+
+
+def test_a_program_under_exec_is_recorded_too(record, program):
+    inner = [sys.executable, "-m", "allocbench", "exec", "-a", "best-fit", "--", program, "one"]
+    trace = record(*inner)
+    assert (changes(trace), trace.allocator, trace.warnings) == ([12345], None, ())
+
+
+@pytest.mark.parametrize("script", ["$0 many_streams many_streams", "$0 many_streams; " * 2])
+def test_more_streams_than_a_trace_has_numbers_for_cost_no_call(record, program, script):
+    trace = record("sh", "-c", script, program)
+    assert trace.allocations == 80000
+    assert "streams, so some share a number" in trace.warnings[0]
+
+
+def test_calls_of_an_unknown_version_are_reported_as_missing(cli):
+    source = "int cuGetProcAddress(char* name, void** found) { return !(*found = name); }"
+    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", cli.folder / "libcuda.so.1"]
+    subprocess.run(["cc", "-xc", "-", *options], input=source, text=True, check=True)
+    call = "c.CDLL('libcuda.so.1').cuGetProcAddress(b'cuMemAlloc', c.byref(c.c_void_p()), 0, 0)"
+    command = [sys.executable, "-c", f"import ctypes as c; {call}"]
+    done = cli(*RECORD, "--driver", ".", "--", *command, expect=2)
+    assert "may have missed calls" in done.stderr.splitlines()[-1]
+
+
 def test_a_background_job_is_waited_for_or_reported(cli, record, program):
     trace = record("sh", "-c", f"{program} one; (sleep 0.5; setsid {program} one) &")
     assert (trace.allocations, len(trace.warnings)) == (2, 1)
@@ -143,3 +190,8 @@ def test_libtorchs_blocks_are_recorded_without_a_hook_and_its_profiler_still_hea
         [512, -512],
     )
     assert "rounded sizes and no streams" in done.stderr
+
+    code = f"import torch; torch.Tensor(8); {code}; [f(3, 512, 1) for _ in range(99)]"
+    fakes = str(NATIVE.with_name("fakes"))
+    done = cli(*RECORD, "--", sys.executable, "-c", code, PYTHONPATH=fakes)
+    assert "PyTorch's history has only 1 of its 100 allocations" in done.stderr
