@@ -12,8 +12,9 @@ from allocbench.advice.workload import Workload
 from allocbench.errors import Refusal
 from allocbench.frameworks import table
 from allocbench.frameworks.base import Framework, Snippet
-from allocbench.memory import failures, predictions, remarks
+from allocbench.memory import failures, models, predictions, remarks
 from allocbench.traces.reshaping import scaled
+from allocbench.traces.splicing import alone, served
 
 
 @dataclass(frozen=True)
@@ -65,21 +66,21 @@ class Question:
         return self.scale == 1 and not is_cut_short
 
     def within_the_programs_limit(self) -> Self:
-        """With no limit given, takes the one at which the program failed, if a setting would have
-        got past that."""
+        """With no limit given, rules out the settings that would have failed as the program did, if
+        another would not. The program's limit is taken too, if the whole trace can fit in it."""
         trace = self.workload.traces[0]
         if self.memory_limit_bytes or self.scale != 1 or trace.failures is None or not self.ran_on:
             return self
-        worst = max(failures.explain(trace), key=lambda each: each.needed_bytes)
-        if not (worst.gets_past and worst.cap) or worst.cap.nbytes < self.requested_bytes:
+        worst = failures.decisive(failures.explain(trace))
+        if not (worst.gets_past and (cap := worst.cap)):
             return self
-        doomed = dict.fromkeys([self.ran_on, *predictions.settings_of(trace)])
-        return replace(
-            self,
-            memory_limit_bytes=worst.cap.nbytes,
-            limit_is_own=worst.cap.is_own,
-            doomed=tuple(each for each in doomed if each not in worst.gets_past),
-        )
+        settings = dict.fromkeys([self.ran_on, *predictions.settings_of(trace)])
+        asked = replace(self, doomed=tuple(s for s in settings if s not in worst.gets_past))
+        whole = served(trace)
+        calls = [models.Calls(alone(whole, device)) for device in whole.peaks]
+        if any(all(models.predict(c, spec, cap).fits for c in calls) for spec in worst.gets_past):
+            return replace(asked, memory_limit_bytes=cap.nbytes, limit_is_own=cap.is_own)
+        return asked
 
     def objection(self, allocator: str) -> RuledOut | None:
         """Rules an allocator out by what the trace shows, before anything is measured."""

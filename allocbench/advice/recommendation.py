@@ -153,7 +153,8 @@ def document(answer: Recommendation) -> Document:
     if smallest := answer.smallest_limit_bytes:
         parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
     parts += answer.notes
-    for snippet in answer.snippets:
+    is_unchanged = answer.basis is Basis.MODEL and choice.allocator == answer.default
+    for snippet in answer.snippets if not is_unchanged else ():
         heading = Heading(f"For {FRAMEWORKS[snippet.framework].title}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
     heading = Heading("Time against memory" if answer.metric else "Predicted peaks")

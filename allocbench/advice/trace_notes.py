@@ -48,11 +48,12 @@ def _failure(question: Question) -> list[str]:
         notes.append(f"{text}, unless it can do without that request: it went on afterwards.")
     else:
         notes.append(f"{text}. The file ends there, and what would have come next may need more.")
-    room = format_size(worst.could_hold_bytes)
-    if question.doomed:
+    if question.doomed and (limit := question.memory_limit_bytes):
+        room = format_size(limit)
         notes.append(
             f"The limit is the {room} that the process is known to have been able to hold."
         )
     elif worst.cause is failures.Cause.TOO_LARGE:
+        room = format_size(worst.could_hold_bytes)
         notes.append(f"It could hold only {room}, in which no allocator will help.")
     return notes

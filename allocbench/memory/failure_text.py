@@ -41,6 +41,11 @@ def _one(failure: Failure, index: int, of: int) -> Document:
             "torch.cuda.set_per_process_memory_fraction sets. Raising the cap would help."
         )
     parts.append(_cause(failure))
+    if (failure.largest_free_bytes or 0) >= failure.requested_bytes:
+        parts.append(
+            "The largest free block was large enough, but a block serves only its own stream or "
+            "CUDA graph, and max_split_size_mb keeps large ones from smaller requests."
+        )
     if failure.went_on:
         parts.append("The program went on allocating, so it may have handled this failure.")
     if failure.asked_by:

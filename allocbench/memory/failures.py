@@ -100,10 +100,17 @@ def outline(trace: Trace) -> list[Failure]:
     return found
 
 
+def decisive(failures: list[Failure]) -> Failure:
+    """Picks the one that needed most, of those that the program didn't get over if there is any."""
+    return max(failures, key=lambda each: (not each.went_on, each.needed_bytes))
+
+
 def telling(failures: list[Failure]) -> list[int]:
-    """Picks the failures to explain in full: the first, the one that needed most, and the last."""
-    neediest = max(range(len(failures)), key=lambda at: failures[at].needed_bytes, default=0)
-    return sorted({0, neediest, len(failures) - 1}) if failures else []
+    """Picks those to explain in full: the first, the neediest, the decisive one, and the last."""
+    if not failures:
+        return []
+    neediest = max(failures, key=lambda each: each.needed_bytes)
+    return sorted({0, *map(failures.index, (neediest, decisive(failures))), len(failures) - 1})
 
 
 def explain(trace: Trace) -> list[Failure]:
@@ -141,9 +148,9 @@ def _gets_past(trace: Trace, index: int, failure: Failure) -> list[str] | None:
     """Plays the calls up to the request on each other setting, within what the process could hold.
     A setting must get past wherever an unstated cap lies, since that decides when it flushes."""
     cap, specs = failure.cap, [each for each in settings_of(trace) if each != ran_on(trace)]
-    if cap is None or not specs or trace.failures is None:
+    if cap is None or not specs or trace.failures is None or failure.cause is Cause.UNKNOWN:
         return None
-    if failure.cause is not Cause.FRAGMENTATION:
+    if failure.cause is Cause.TOO_LARGE:
         return []
     so_far = until(replace(trace, failures=trace.failures[index : index + 1]), failure.event)
     calls = Calls(alone(served(so_far), failure.device))

@@ -19,6 +19,9 @@ def document(name: str, found: dict[str, Any]) -> Document:
         f"streams: {found['streams']}, threads: {found['threads']}",
         f"Peak: {format_size(found['peak_bytes'])} ({found['peak_bytes']:,} bytes)",
     ]
+    if len(found["devices"]) > 1:
+        busiest = max(found["devices"], key=lambda each: each["peak_bytes"])["device"]
+        parts.append(f"The peak, the reserved bytes and the predictions are of device {busiest}.")
     if found["preexisting_blocks"]:
         blocks, size = found["preexisting_blocks"], format_size(found["preexisting_bytes"])
         parts.append(f"Live before recording began: {blocks:,} blocks, {size}")
@@ -54,7 +57,7 @@ def _predictions(found: dict[str, Any]) -> Document:
         [spec, format_size(nbytes), f"{nbytes:,}", f"{nbytes / found['peak_bytes']:.2f}"]
         for spec, nbytes in found["predicted_bytes"].items()
     ]
-    headings = ["allocator", "would hold", "bytes", "over live"]
+    headings = ["allocator", "would hold", "bytes", "times the live peak"]
     parts: Document = [Heading(PREDICTIONS), Table(headings, lines, (1, 2, 3))]
     if error is not None:
         parts.append(

@@ -7,7 +7,7 @@ from allocators.sizes import MiB, format_size
 from allocbench.memory.failures import holders
 from allocbench.memory.predictions import Predictions, has_history, ran_on
 from allocbench.text.units import count
-from allocbench.traces.tables import NEVER
+from allocbench.traces.tables import BEFORE, NEVER
 from allocbench.traces.trace import Trace
 
 GAP_SHARE, GAP_BYTES = 0.2, 32 * MiB
@@ -34,15 +34,21 @@ def gap(predictions: Predictions) -> list[str]:
         f"The allocator {verb} {format_size(reserved)}, {reserved / live:.1f} times the "
         f"{format_size(live)} that was ever live. The rest is cached or fragmented"
     )
-    if trace.segments is not None and trace.pools is not None:
-        kept = trace.segments[(trace.segments["pool"] > 0) & (trace.segments["last"] == NEVER)]
-        text += f", or kept for CUDA graphs, whose pools hold {format_size(kept['size'].sum())}"
+    if kept := _graph_bytes(trace, "last", NEVER):
+        text += f", or kept for CUDA graphs, whose pools hold {format_size(kept)}"
     name = (predictions.ran_on or "").partition(":")[0]
     peaks = {s: p.peak_bytes for s, p in predictions.all.items() if s.partition(":")[0] == name}
     best = min(peaks, key=peaks.__getitem__, default=None)
     if best and own and peaks[best] < (1 - TRUSTED_ERROR) * own.peak_bytes:
         text += f". {best} is predicted to hold {format_size(peaks[best])}"
     return [f"{text}."]
+
+
+def _graph_bytes(trace: Trace, column: str, place: int) -> int:
+    """The size of the graphs' segments that were held before the recording, or after it."""
+    if (segments := trace.segments) is None:
+        return 0
+    return int(segments["size"][(segments["pool"] > 0) & (segments[column] == place)].sum())
 
 
 def misfits(predictions: Predictions) -> list[str]:
@@ -74,7 +80,8 @@ def climb(trace: Trace) -> list[str]:
     text = (
         f"Live bytes climb from step to step, from {format_size(floors[0])} to "
         f"{format_size(floors[-1])}. If that goes on, no allocator will help: a setting only puts "
-        "off the failure. Look for what the program keeps, such as a list of outputs or a cache."
+        "off the failure. Look for what the program keeps, such as a list of outputs or a cache. "
+        "A recording of only one forward pass looks the same."
     )
     if trace.awaited_frees:
         text += " Frees that wait for a lagging stream count too: let the CPU wait for that stream."
@@ -100,6 +107,17 @@ def doubts(trace: Trace) -> list[str]:
         found.append(
             "The recording began mid-run. An allocator that the program didn't run on is spared "
             "the calls before it, and may hold more than predicted."
+        )
+    if trace.format == "torch-snapshot" and not trace.reserved_bytes:
+        found.append(
+            "The file's segments are missing or don't add up. The predictions can't be checked, "
+            "and may miss graphs' pools and the places where the cache was emptied."
+        )
+    if earlier := _graph_bytes(trace, "first", BEFORE):
+        found.append(
+            f"CUDA graphs that were captured before the recording hold {format_size(earlier)}. "
+            "With another kind of segment, a prediction counts only their live blocks, and so is "
+            "too low by up to that."
         )
     if trace.awaited_frees:
         found.append(
@@ -138,7 +156,8 @@ def doubt_of_model(trace: Trace, allocator: str) -> list[str]:
 def hazard(trace: Trace, allocator: str) -> str | None:
     """Says why a PyTorch program, as it was recorded, may break on an allocator."""
     spec = Spec.parse(allocator)
-    if trace.pools is not None and not spec.traits.graph_pools:
+    has_graphs = trace.pools is not None or _graph_bytes(trace, "last", NEVER)
+    if has_graphs and not spec.traits.graph_pools:
         seen = ", and such a program has aborted under it" if spec.name == "torch" else ""
         return f"the program uses CUDA graphs, for which this has no private pools{seen}"
     if spec.name == "torch" or not (ran_on(trace) or "").startswith("torch"):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from allocators.sizes import format_size
 from allocbench.text.plain import printable
 from allocbench.traces import folders, refusals
 from allocbench.traces.building import from_tensors
@@ -26,6 +27,12 @@ def read(path: Path | str) -> Trace:
         else:
             with opened(path) as source:
                 trace = _read_source(source)
+        if not len(trace.sizes) and trace.failures is not None:
+            size = format_size(int(trace.failures["size"].max()))
+            raise TraceError(
+                f"holds no allocations, only a failed request for {size}; if nothing came before "
+                "it, no allocator will help, and otherwise record from the program's start"
+            )
         if not trace.allocations:
             details = "".join(f" ({warning})" for warning in trace.warnings)
             raise TraceError(f"holds no allocations{details}; give a file that records some")

@@ -39,8 +39,8 @@ _BY_MAGIC = (
 )
 _BY_START = (
     (
-        r"(?i)(.*\n){0,100}?(?=.*\bCorr.?Id\b).*\b(Src.?Mem.?Kd|Grd.?X)\b",
-        f"is a cuda_gpu_trace export of {_NSIGHT}",
+        r"(?i)(.*\n){0,100}?(?=.*\bCorr.?Id\b).*\b(Src.?Mem.?Kd|Grd.?X|Duration)\b",
+        f"is an export, such as cuda_gpu_trace, of {_NSIGHT}",
     ),
     (
         r"\s*\[\s*\[\s*-?\d",

@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from trace_samples import DATA, recorded
+from trace_samples import DATA, entry, recorded, segment
 
 from allocators.sizes import GiB, MiB
 from allocbench.advice import answer_page, recommendation
@@ -118,3 +118,40 @@ def test_cpp_gets_what_does_not_wait_for_the_driver(file, choice, confirm):
 def test_models_that_take_turns_need_room_for_the_largest():
     found = answer("sizes.csv", "wild/with_count.csv", goal="memory", framework="cuda")
     assert found.choice.peak_bytes == pytest.approx(170_916_864, rel=0.03)
+
+
+def answer_for(folder, snapshot, **options):
+    (path := folder / "changed.pickle").write_bytes(pickle.dumps(snapshot))
+    return answer(path, **options)
+
+
+def test_graphs_from_before_the_recording_count(tmp_path):
+    pool = segment(GiB, ("inactive", GiB, 0)) | {"segment_pool_id": (0, 1), "stream": 7}
+    history = [
+        entry(action, 0, 20 * MiB) for action in ("segment_alloc", "alloc", "free_completed")
+    ]
+    segments = [segment(0, ("inactive", 20 * MiB, 0)), pool]
+    found = answer_for(tmp_path, {"segments": segments, "device_traces": [history]})
+    assert statuses(found)["torch:backend=cudaMallocAsync"] == "unsafe"
+    assert "captured before the recording hold 1 GiB" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("beside", ["a fuller device", "a larger request that it got over"])
+def test_the_setting_that_ended_the_program_is_not_kept(tmp_path, beside):
+    snapshot = recorded("torch_oom")
+    if beside == "a fuller device":
+        snapshot["segments"].append(segment(0, ("active_allocated", 8 * GiB, 8 * GiB), device=1))
+    else:
+        handled = {"action": "oom", "size": 90 * GiB, "stream": 0, "device_free": 70 * GiB}
+        snapshot["device_traces"][0].insert(0, handled)
+    found = answer_for(tmp_path, snapshot, goal="latency")
+    assert (statuses(found)["torch"], found.memory_limit_bytes) == ("out-of-memory", None)
+    assert found.choice.allocator == EXPANDABLE
+
+
+def test_a_default_that_stays_has_nothing_to_paste():
+    parts = recommendation.document(answer(LLM, goal="latency"))
+    assert (parts[0].text, any(isinstance(p, document.Code) for p in parts)) == (
+        "Keep torch",
+        False,
+    )

@@ -64,6 +64,14 @@ def test_the_cause(tmp_path, mib, free_mib, cause, limit):
     (failure,) = read_trace(saved(tmp_path, snapshot)).to_dict()["failures"]
     assert (failure["cause"], failure["limit"]) == (cause, limit)
     assert bool(failure["gets_past"]) is (cause == "fragmentation")
+    assert (failure["gets_past"] is None) is (cause == "unknown")
+
+
+def test_a_free_block_that_is_large_enough_is_explained(here):
+    segments = [segment(0, ("active_allocated", MiB, MiB), ("inactive", 19 * MiB, 0))]
+    oom = {"action": "oom", "size": 16 * MiB, "stream": 7, "device_free": 0}
+    path = saved(here.folder, {"segments": segments, "device_traces": [[oom]]})
+    assert "a block serves only its own stream" in here("inspect", path).stdout
 
 
 def test_a_failure_with_no_history_on_a_device_that_is_not_the_busiest(here):
@@ -74,6 +82,7 @@ def test_a_failure_with_no_history_on_a_device_that_is_not_the_busiest(here):
     (failure,) = here.json("inspect", path, "--html", "page.html")["failures"]
     expected = [16 * MiB, 5 * MiB + 1, 20 * MiB, 14 * MiB, "fragmentation"]
     assert (failure["device"], [failure[key] for key in FIGURES]) == (1, expected)
+    assert "the predictions are of device 0" in here("inspect", path).stdout
 
 
 def test_a_log_tells_only_the_request_and_the_live_bytes(here):
@@ -137,3 +146,15 @@ def test_what_a_model_cannot_follow_is_warned_of(tmp_path):
         "off what the program reserved"
         in read_trace(saved(tmp_path, snapshot)).to_dict()["doubts"][0]
     )
+
+
+def test_a_snapshot_with_no_segments_says_that_its_predictions_are_unchecked(tmp_path):
+    history = [e for e in recorded("torch_oom")["device_traces"][0] if "segment" not in e["action"]]
+    found = read_trace(saved(tmp_path, {"segments": [], "device_traces": [history]})).to_dict()
+    assert any("segments are missing" in each for each in found["doubts"])
+
+
+def test_a_failure_with_nothing_before_it_is_named(here):
+    oom = {"action": "oom", "size": 100 * GiB, "device_free": 70 * GiB}
+    path = saved(here.folder, {"segments": [], "device_traces": [[oom]]})
+    assert "only a failed request for 100 GiB" in here.refusal("inspect", path)

@@ -89,3 +89,8 @@ def test_tritons_versions_are_numbers_and_other_backends_are_named(tmp_path):
     (folder / "ranker" / "2").mkdir()
     trace = read(folder)
     assert (trace.sizes.tolist(), "'ranker'" in trace.warnings[0]) == ([2048], True)
+
+
+def test_an_nsight_export_with_fewer_columns_is_no_table(here):
+    (path := here.folder / "some.csv").write_text("Duration (ns),CorrId,Bytes (MB),Name\n2,3,4,x\n")
+    assert "Nsight Systems" in here.refusal("inspect", path)
