@@ -79,7 +79,8 @@ class Deployment:
         """Says if an allocator that seems to be in use may not have got the program's requests."""
         logs = DriverLog.all_in(folder)
         users = (log for log in logs if self.framework.library in "\n".join(log.libraries))
-        if names := " and ".join(sorted({name for log in users for name in log.changed})):
+        changed = {name for log in users for name in log.changed} & self.variables.keys()
+        if names := " and ".join(sorted(changed)):
             return (
                 f"the program changed or dropped {names}, so {self.allocator} may not have been on"
             )

@@ -11,6 +11,8 @@ import pytest
 import standin
 from commands import wait_for
 
+from allocbench.launch.deployment import deployment
+
 FAKES = Path(__file__).parents[1] / "fakes"
 UNUSED = "best-fit was not used: the program made no call that we serve"
 LINKED = """
@@ -161,6 +163,12 @@ def test_a_frameworks_option_that_the_program_changes_is_reported(
     messages = cli("exec", "-a", "torch:roundup=4", *cli.driver(), "--", *command).stderr
     assert "PYTORCH_CUDA_ALLOC_CONF, so torch:roundup=4 may not" in messages or not is_changed
     assert bool(messages) == is_changed
+
+
+def test_a_changed_variable_that_is_not_the_allocators_is_no_matter(tmp_path):
+    (tmp_path / "1-1.driver").touch()
+    (tmp_path / "1-1.changed").write_text("CUDA_VISIBLE_DEVICES\n")
+    assert deployment("best-fit").caveat(tmp_path) is None
 
 
 def test_deferred_frees_wait_on_a_driver_that_is_too_old(cli, program):
