@@ -8,6 +8,7 @@ command has a subfolder.
 import json
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ from allocbench.traces.reshaping import side_by_side
 from allocbench.traces.trace import Trace, TraceError
 
 FORMAT = "driver"
-_LOGS = "[0-9]*-[0-9]*.*"
+_STEM = re.compile(r"[0-9]+-[0-9]+(?=\.)")
 _MOST_NAMED, _MOST_WARNINGS = 8, 200
 _LATE_SECONDS = 1
 _WHOLE_SHARE = 0.99  # a few blocks come before a history starts, or after its last save
@@ -59,7 +60,7 @@ class Session(NamedTuple):
     @classmethod
     def kept_in(cls, folder: Path) -> Self:
         """Where a full disk left no room for the file, the logs themselves tell the times."""
-        if not any(folder.rglob(_LOGS)):
+        if not _stems(folder):
             raise TraceError(f"{folder} holds no logs of `allocbench record`")
         try:
             return cls(*json.loads((folder / "session.json").read_bytes()))
@@ -80,11 +81,22 @@ class _Part(NamedTuple):
 
 def gather(folder: Path, session: Session, pool_in: Callable[[list[str]], str | None]) -> Trace:
     """`pool_in` names the frameworks with a pool among a process's libraries."""
-    stems = {path.with_name(path.name.partition(".")[0]) for path in folder.rglob(_LOGS)}
+    stems = _stems(folder)
     gathering = _Gathering(folder, session, pool_in, len(stems))
-    for stem in sorted(stems, key=lambda each: [*map(int, each.name.split("-"))]):
+    for stem in stems:
         gathering.add_process(stem)
     return gathering.joined()
+
+
+def _with_subfolders(folder: Path) -> list[Path]:
+    return [folder, *folder.glob("allocbench-*/**/")]
+
+
+def _stems(folder: Path) -> list[Path]:
+    """Lists what the paths of each process's files start with."""
+    paths = (path for each in _with_subfolders(folder) for path in each.glob("*"))
+    stems = {path.with_name(found[0]) for path in paths if (found := _STEM.match(path.name))}
+    return sorted(stems, key=lambda each: [*map(int, each.name.split("-"))])
 
 
 class _Gathering:
@@ -138,7 +150,7 @@ class _Gathering:
 
     def joined(self) -> Trace:
         warnings = [*self._session.warnings, *self._said(), *counted(self._dropped)]
-        if not all((each / "whole").exists() for each in self._folder.glob("**/")):
+        if not all((each / "whole").exists() for each in _with_subfolders(self._folder)):
             warnings.insert(
                 0, f"a process could not write its log in {self._folder.parent}, and is missing"
             )

@@ -168,6 +168,11 @@ def test_a_failed_write_keeps_the_last_trace_and_the_logs(cli, record, program, 
     assert "of the driver's 20,000 calls fit" in cut.warnings[0]
 
 
+def test_a_folder_of_other_files_is_not_taken_for_logs(cli):
+    (cli.folder / "20260101T120000-1a2b.jsonl").touch()
+    assert "holds no logs" in cli.refusal(*RECORD, "--from-logs", ".")
+
+
 def test_a_failed_request_is_kept(record, program):
     trace = record(program, "one", "too_much")
     assert (changes(trace), trace.failures["size"].tolist()) == ([12345], [1 << 40])
