@@ -19,6 +19,9 @@ def record(
             "--wait", metavar="TIME", help="How long to wait for what the command leaves running."
         ),
     ] = "5s",
+    frames: Annotated[
+        bool, Option("--frames", help="Keep the line of code behind each of PyTorch's blocks.")
+    ] = False,
     from_logs: Annotated[
         bool, Option("--from-logs", help="COMMAND is a folder of logs that had to be kept.")
     ] = False,
@@ -33,4 +36,4 @@ def record(
         recording.write_trace(Path(command[0]), output)
     else:
         seconds = options.parse_duration(wait, "--wait")
-        raise typer.Exit(recording.record(command, output, driver, seconds))
+        raise typer.Exit(recording.record(command, output, driver, seconds, frames))

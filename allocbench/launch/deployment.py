@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from allocators import Spec, SpecError, Unsupported
+from allocators import Spec, Unsupported
 from allocators.settings import UNLIMITED, name_of
 from allocators.sizes import exact_size
 from allocbench.errors import Refusal
@@ -147,6 +147,8 @@ def _without_deferring(allocator: str) -> tuple[str, bool]:
     name, _, settings = allocator.partition(":")
     items = [item for item in settings.split(",") if item.strip()]
     kept = [item for item in items if item.replace(" ", "") != DEFERRED]
+    if name.strip() != "plugin" and any(item.split("=")[0].strip() == "free" for item in kept):
+        raise Refusal(f"`free` can only be given as {DEFERRED}; a free waits otherwise")
     return f"{name}:{','.join(kept)}".removesuffix(":"), kept != items
 
 
@@ -155,12 +157,6 @@ def _parsed(text: str, owner: Framework) -> Spec:
         return owner.parse(text)
     except Unsupported as error:
         raise Refusal(str(error)) from error
-    except SpecError as error:
-        if "'free'" in str(error):
-            raise Refusal(
-                f"`free` can only be given as {DEFERRED}; a free waits otherwise"
-            ) from None
-        raise
 
 
 def _for_the_library(text: str, defers: bool) -> str:

@@ -29,6 +29,7 @@ def record(
     output: Path,
     driver: str | None = None,
     linger_seconds: float = LINGER_SECONDS,
+    frames: bool = False,
 ) -> int:
     """Returns the program's exit code, as a shell gives it. The signals that stop a program stay
     blocked afterwards: the caller is about to exit with that code."""
@@ -42,6 +43,7 @@ def record(
     folder, warnings = front_library.new_log_folder(), list[str]()
     try:
         environment = front_library.watched(front_library.on_driver(chosen), folder, record=True)
+        environment |= {"ALLOCBENCH_RECORD": "frames"} if frames else {}
         began, began_ns = datetime.now(), time.monotonic_ns()
         program = supervision.start(command, environment, usual_mask)
     except Refusal:

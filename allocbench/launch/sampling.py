@@ -85,7 +85,9 @@ class Sampler:
         """A `watched` program has our library in it, whatever its allocator, to count its calls."""
         variables = front_library.joined(candidate.variables, self.base)
         if not watched:
-            return self._run(front_library.joined(os.environ, variables), most_seconds)
+            return self._run(
+                front_library.joined(front_library.inherited(), variables), most_seconds
+            )
         folder, before = front_library.new_log_folder(), self._used()
         try:
             environment = front_library.watched({**variables, "ALLOCBENCH_METER": "1"}, folder)
@@ -152,7 +154,7 @@ def _serve(
                 late = f"the server was not ready after {digits(most_seconds)} s ({cause})"
                 return server, (Status.TIMED_OUT, late)
             return server, (Status.CRASHED, f"the server {_end(server.code)} before it was ready")
-        with Kept(["/bin/sh", "-c", str(program.load)], os.environ) as load:
+        with Kept(["/bin/sh", "-c", str(program.load)], front_library.inherited()) as load:
             while not (load.has_ended(0.1) or time.monotonic() > deadline):
                 if server.has_ended() and server.code:
                     break

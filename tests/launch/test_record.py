@@ -643,3 +643,11 @@ def test_what_the_hooks_missed_is_noticed_at_the_driver(cli, command, sizes, mes
     cli(record, *cli.driver(), *rest)
     assert calls(cli) == [64]
     assert message in warnings(cli)
+
+
+def test_frames_are_kept_only_when_asked_for(cli, command):
+    record, *rest = command("import torch; torch.Tensor(1); print(torch._state.context)")
+    assert (cli(record, *rest).stdout, cli(record, "--frames", *rest).stdout) == (
+        "None\n",
+        "alloc\n",
+    )

@@ -49,10 +49,11 @@ def test_a_service_that_is_stopped_leaves_its_calls(cli, library):
     assert changes(read(cli.folder / "out.trace")) == [2 * MiB, 4 * MiB, -2 * MiB, 6 * MiB]
 
 
-def recorded(cli, library, program, expect=0):
+def recorded(cli, library, program, expect=0, *options):
     if not find_spec(library):
         pytest.skip(f"{library} is not installed")
-    cli("record", "-o", "out.trace", "--", sys.executable, "-c", dedent(program), expect=expect)
+    command = [sys.executable, "-c", dedent(program)]
+    cli("record", "-o", "out.trace", *options, "--", *command, expect=expect)
     return read(cli.folder / "out.trace")
 
 
@@ -94,3 +95,16 @@ def test_ranks_can_be_forked_after_importing_rmm(cli):
         assert (os.wait()[1], os.wait()[1]) == (0, 0)
     """
     assert recorded(cli, "rmm", program).peaks == {0: 2 * MiB, 1: MiB}
+
+
+def test_an_ordinary_pytorch_program_is_whole_and_can_name_its_code(cli):
+    program = """
+        import torch
+        def step(x):
+            return (x @ x).relu()
+        x = torch.ones(512, 512, device="cuda", requires_grad=True)
+        step(x).sum().backward()
+    """
+    trace = recorded(cli, "torch", program, 0, "--frames")
+    assert (trace.warnings, trace.allocator) == ((), "torch")
+    assert any("in step" in name for name in trace.site_names)

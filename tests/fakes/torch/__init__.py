@@ -18,7 +18,7 @@ def _record_memory_history(enabled="all", *, context="all", stacks="all", max_en
     assert _state.started, "this would start CUDA before the program does"
     if "cudaMallocAsync" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""):
         raise RuntimeError("cudaMallocAsync does not yet support recordHistory.")
-    _state.recording = enabled == "all"
+    _state.recording, _state.context = enabled == "all", context
 
 
 def _dump_snapshot(filename):
