@@ -170,8 +170,9 @@ def _pair(
 
 def _previous_at_address(calls: NDArray[np.void]) -> NDArray[np.intp]:
     """For each call, the last one before it at the same address on the same device, or -1."""
-    order = np.lexsort((calls["address"], calls["device"]))
-    same = (np.diff(calls["address"][order]) == 0) & (np.diff(calls["device"][order]) == 0)
+    addresses, devices = calls["address"].copy(), calls["device"].copy()  # packed, they sort faster
+    order = np.lexsort((addresses, devices))
+    same = (np.diff(addresses[order]) == 0) & (np.diff(devices[order]) == 0)
     previous = np.full(len(calls), -1)
     previous[order[1:][same]] = order[:-1][same]
     return previous
