@@ -22,7 +22,7 @@ def figure(value: float, unit: str, metric: str = "") -> str:
         text = f"{digits(value / scale)} {name}"
         is_rate = metric.endswith("seconds_per_gib") and value > 0
         return f"{text} ({digits(GiB / value / 1e9)} GB/s)" if is_rate else text
-    return f"{value:.0%}" if metric.endswith("_share") else digits(value)
+    return f"{value:.0%}" if unit == "ratio" and metric.endswith("_share") else digits(value)
 
 
 def interval(value: float, low: float, high: float, unit: str) -> str:

@@ -76,3 +76,16 @@ def test_figures_in_different_units_are_not_compared():
 
     with pytest.raises(Refusal, match="p99 has the unit 'ms' in one run and 'us' in another"):
         answer(run, "a")
+
+
+def test_a_default_that_fails_in_the_last_stage_gives_no_gain():
+    runs = iter(range(100))
+
+    def run(name):
+        status = Status.CRASHED if name == "default" and next(runs) > 3 else Status.OK
+        return Outcome(1, 1 if name == "default" else 0.5, GiB, status=status), GiB
+
+    found = answer(run, "a")
+    assert (found.gain, found.default_is_as_good) == (None, False)
+    assert "too few fresh runs" in found.notes[0]
+    assert any("The default itself failed" in note for note in found.notes)

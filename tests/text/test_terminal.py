@@ -1,7 +1,7 @@
 import pytest
 from rich.console import Console
 
-from allocbench.text import terminal
+from allocbench.text import terminal, units
 
 HEADINGS = ["case", "#", "allocator", "warm load", "÷ cuda-malloc", *"abcdefg", "notes"]
 LINES = [
@@ -35,3 +35,8 @@ def test_a_table_that_fits_is_not_split_or_wrapped(monkeypatch, capsys):
 def test_figures_stay_whole_where_even_the_names_have_no_room(monkeypatch, capsys):
     text = "\n".join(printed(monkeypatch, capsys, 45))
     assert all(figure in text for cells in LINES for figure in cells[3:12])
+
+
+def test_a_users_own_metric_is_shown_as_it_was_printed():
+    shown = [units.figure(0.45, unit, "hit_share") for unit in ("ratio", "count")]
+    assert shown == ["45%", "0.45"]

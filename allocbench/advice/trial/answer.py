@@ -128,11 +128,16 @@ def _choose(
     pairs = contest.pairs
     is_confirmed = challenger.allocator == contest.challenger and pairs >= FEWEST_PAIRS
     gain, name = Gain.of(challenger, default) if is_confirmed else None, challenger.allocator
+    unsure = [f"{name} led the others, but too few fresh runs could set it against the default."]
     if default not in allowed:
-        unsure = [f"{name} led the others, but was not measured afresh."] * (not is_confirmed)
-        return challenger, gain, False, ["The default is over the memory limit.", *unsure]
+        return (
+            challenger,
+            gain,
+            False,
+            ["The default is over the memory limit.", *unsure * (not gain)],
+        )
     if not is_confirmed:
-        return default, None, False, [f"{name} led the others, but was not measured afresh."]
+        return default, None, False, unsure
     judged = challenger
     if contest.polls_miss_a_peak and contest.goal is Goal.LATENCY:  # one run's peak settles no tie
         judged = replace(challenger, peaks=[default.peak_bytes] * len(challenger.times))
