@@ -7,8 +7,8 @@
 PYTHON ?= python3
 BUILD_INPUTS := pyproject.toml setup.py \
 	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h' -o -name '*.cpp')
-FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocbench/launch/front/*.h \
-	allocbench/launch/front/*.cpp examples/*.cu scripts/*.cpp tests/native/*.c* tests/native/*.h)
+FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocators/backends/*.cpp \
+	allocbench/launch/front/*.h allocbench/launch/front/*.cpp examples/*.cu scripts/*.cpp tests/native/*.c* tests/native/*.h)
 
 .PHONY: run check test lint clean
 .DELETE_ON_ERROR:

@@ -79,6 +79,13 @@ class Traits:
     """The user's own shared library that it loads."""
     hits_call_driver: bool = True
     """Whether it may call the driver even to reuse a block on the stream that freed it."""
+    compiles: bool = False
+    """Its setting `build` has it compiled when it first starts on a host, which takes seconds."""
+
+    @property
+    def cpu_must_wait(self) -> bool:
+        """The CPU may use a new block only once the allocating stream has got there."""
+        return self.driver_pool and self.memory.on_host
 
     @property
     def calls_wait(self) -> bool:

@@ -28,9 +28,12 @@ BUILT_IN = {
     "best-fit": "best_fit:BestFit",
     "rmm-arena": "rmm_resources:RmmArena",
     "rmm-binning": "rmm_resources:RmmBinning",
+    "rmm-async": "rmm_resources:RmmAsync",
     "cupy-pool": "cupy_pool:CupyPool",
     "cupy-pinned": "cupy_pinned:CupyPinned",
     "torch": "torch_caching:TorchCaching",
+    "torch-pinned": "torch_pinned:TorchPinned",
+    "host-pool": "host_pool:HostPool",
     "managed": "managed:Managed",
     "plugin": "plugin:Plugin",
 }

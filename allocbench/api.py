@@ -124,6 +124,7 @@ def run(
     limit: float | None = None,
     system_limit: float | None = None,
     results: StrPath = "results",
+    steady_rounds: int | None = None,
 ) -> Measured:
     """Measures in fresh processes and stores the runs, as `allocbench run` does.
 
@@ -145,6 +146,7 @@ def run(
         devices=None if devices is None else list(devices),
         drivers=_each(drivers),
         rounds=rounds,
+        steady_rounds=steady_rounds,
         timeout=timeout,
         left_out=_each(without),
         pythons=_each(pythons),

@@ -4,6 +4,7 @@ from allocators import Allocator, FreeOrder, Memory, OutOfMemory, Traits, Unsupp
 from allocators.registry import BUILT_IN
 from allocators.settings import flag, one_of, positive_size, whole
 from allocators.sizes import GiB, KiB, MiB, format_size, round_up
+from allocbench.host.links import host_link
 from allocbench.measure.bench import Bench, Setup
 from allocbench.measure.lane import PAGE_BYTES
 from allocbench.measure.meter import Meter
@@ -25,8 +26,9 @@ from allocbench.measure.verify import WORD, Spans, WrongData, check_disjoint, ne
 from allocbench.runner.tracking import tracked
 from allocbench.store.run import NO_PEER_ACCESS, SAME_DEVICE, Metric, Role
 from allocbench.traces import Trace, generators, reshaping
-from allocbench.workloads import backlog, halo, pipeline, routes, serving, transfers
+from allocbench.workloads import backlog, halo, loaders, pipeline, routes, serving, transfers
 from allocbench.workloads.ballast import limit_memory
+from allocbench.workloads.cheap_calls import CheapCalls
 from allocbench.workloads.growth.steps import GrowthSteps
 from allocbench.workloads.growth.strategies import STRATEGIES as GROWTH_STRATEGIES
 from allocbench.workloads.playback import Playback
@@ -41,13 +43,14 @@ __all__ = [  # noqa: RUF022
     "flag", "one_of", "positive_size", "whole", "KiB", "MiB", "GiB", "format_size", "round_up",
     # The allocator and the host
     "Allocator", "Traits", "Memory", "FreeOrder", "Unsupported", "OutOfMemory", "cuda",
-    "PAGE_BYTES", "NO_PEER_ACCESS", "SAME_DEVICE",
+    "PAGE_BYTES", "NO_PEER_ACCESS", "SAME_DEVICE", "host_link",
     # Measuring, and checking the data
     "Bench", "OpSequence", "run_together", "Figures", "Meter", "limit_memory", "repeats",
     "USER_SPACE", "SYSTEM", "GPU_BOUND", "warm_exponent",
     "Spans", "WORD", "WrongData", "check_disjoint", "new_seed",
     # Workloads
     "Trace", "generators", "reshaping", "Playback", "backlog", "GrowthSteps", "GROWTH_STRATEGIES",
-    "halo", "pipeline", "routes", "serving", "transfers", "PeerCopy", "Route",
+    "halo", "pipeline", "routes", "serving", "transfers", "PeerCopy", "Route", "loaders",
     "ModelLoader", "Staging", "copy_exponent", "slab_bytes", "Service", "Served", "Swaps",
+    "CheapCalls",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 import allocbench.suite as ab
 
 WARM_SECONDS = 0.2
-ONLY_WHEN_NAMED = ("managed", "plugin", "best-fit")
+ONLY_WHEN_NAMED = ("managed", "plugin", "best-fit", "rmm-async", "torch-pinned", "host-pool")
 
 
 def tensors(setup: ab.Setup) -> NDArray[np.int64]:
@@ -19,7 +19,8 @@ class HotLoad(ab.Suite):
 
     A cold load is the first on a new allocator, and a warm one follows an unload. The `_copy`
     metrics also copy the weights in, from pinned memory. On the host a copy overlaps nothing, so
-    there it follows the plain load, and its time is added.
+    there it follows the plain load, and its time is added. The cases with `weights` load from
+    pageable memory, as from a mapped file, in each of the ways that loaders do.
     """
 
     title = "Allocating a model"
@@ -35,26 +36,45 @@ class HotLoad(ab.Suite):
         "unload": ab.HEADLINE_SECONDS,
         "cold_load_copy": ab.SECONDS,
         "warm_load_copy": ab.SECONDS,
+        "load_with_weights": ab.HEADLINE_SECONDS,
         "read": ab.SECONDS,
         **ab.MEMORY_METRICS,
         "held_bytes": ab.BYTES,
         "requested_bytes": ab.Metric("bytes", ab.Role.CONTEXT),
     }
-    ranked_by = ("warm_load",)
+    ranked_by = ("warm_load", "load_with_weights")
+    ranked_across = ("weights",)
     columns = ("startup", "cold_load", "unload", "read", "peak_bytes", "held_bytes")
     quick = ab.MAIN_STRATEGIES
     standard = (
         *ab.MAIN_STRATEGIES,
         *(name for name in ab.BUILT_IN if name not in (*ab.MAIN_STRATEGIES, *ONLY_WHEN_NAMED)),
     )
+    parsers = {"weights": ab.one_of(*ab.loaders.WAYS, "all")}
     least_lanes = 0
     takes_workload = True
 
+    def cases(self, setup: ab.Setup) -> list[ab.Case]:
+        if not (chosen := setup.settings.get("weights")):
+            return [ab.Case()]
+        if setup.traits.memory.on_host:
+            raise ab.Unsupported("its blocks are on the host, so no weights go to the device")
+        return [ab.Case({"weights": way}) for way in ab.loaders.WAYS if chosen in (way, "all")]
+
+    def is_steady(self, setup: ab.Setup) -> bool:
+        return (
+            setup.traits.memory in (ab.Memory.PINNED, ab.Memory.MAPPED) and not setup.traits.caches
+        )
+
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         nbytes = int(tensors(setup).sum())
-        return ab.Footprint.of(nbytes, setup.traits.memory, host=ab.Staging.BYTES)
+        source = nbytes + ab.loaders.RING_BYTES if "weights" in case.params else 0
+        return ab.Footprint.of(nbytes, setup.traits.memory, host=ab.Staging.BYTES + source)
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
+        if "weights" in case.params:
+            load_from_file(bench, case["weights"], figures)
+            return
         sizes, staging, traits = tensors(bench.setup), ab.Staging(bench), bench.traits
         nbytes, on_host = ab.slab_bytes(sizes), traits.memory.on_host
         starts_again = traits.resets and not on_host
@@ -77,6 +97,22 @@ class HotLoad(ab.Suite):
                 cycle(model, figures)
         figures.set("requested_bytes", sizes.sum())
         figures.notes["calls"] = len(sizes)
+
+
+def load_from_file(bench: ab.Bench, way: str, figures: ab.Figures) -> None:
+    """Times warm loads whose weights take that way."""
+    sizes, stream = tensors(bench.setup), bench.lane.stream
+    file = bench.once("file", lambda: ab.loaders.MappedWeights(bench, sizes))
+    blocks = bench.blocks(bench.start(workload_bytes=ab.slab_bytes(sizes)), sizes)
+    unload = ab.OpSequence(bench.lane).free(blocks, stream).wait(stream)
+    ab.OpSequence(bench.lane).allocate(blocks, stream).run()
+    cpu_exponent = ab.copy_exponent(bench.traits) if way == "pinned" else ab.SYSTEM
+    for _ in ab.repeats(WARM_SECONDS, most=5):
+        load = file.loader(way, blocks)
+        unload.run()
+        figures.time("load_with_weights", cpu_exponent, load)
+        file.check(blocks)
+    figures.notes["calls"] = len(sizes)
 
 
 def load_cold(model: ab.ModelLoader, meter: ab.Meter, figures: ab.Figures) -> None:

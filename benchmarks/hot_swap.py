@@ -13,21 +13,34 @@ class Traffic(NamedTuple):
     """Requests a second, or 0 for back to back."""
     requests: int
     """The fewest that are served beside the swaps. The control serves half as many."""
-    allocates: bool = False
+    block_bytes: int = 0
+    """What each request allocates."""
+    large: bool = False
+    """The model has thousands of tensors, so each swap waits until no request is overdue."""
 
 
 SERVICES = {
+    "large": Traffic(kernel_us=200, rate=1000, requests=300, block_bytes=4 * ab.MiB, large=True),
     "light": Traffic(kernel_us=200, rate=1000, requests=160),
     "saturated": Traffic(kernel_us=2000, rate=0, requests=24),
-    "allocating": Traffic(kernel_us=200, rate=1000, requests=100, allocates=True),
+    "allocating": Traffic(kernel_us=200, rate=1000, requests=100, block_bytes=ab.MiB),
 }
 
 
-def shapes(setup: ab.Setup) -> list[NDArray[np.int64]]:
+def is_wanted(setup: ab.Setup, service: str) -> bool:
+    if "service" in setup.settings:
+        return bool(service == setup.settings["service"])
+    return not SERVICES[service].large
+
+
+def shapes(setup: ab.Setup, case: ab.Case) -> list[NDArray[np.int64]]:
     """The tensors of each model. Any number of models can take turns."""
-    models = (
-        (setup.workload, *setup.other_models) if setup.workload else ab.generators.small_models()
-    )
+    if setup.workload:
+        models = [setup.workload, *setup.other_models]
+    elif SERVICES[case["service"]].large:
+        models = [ab.generators.default_model()]
+    else:
+        models = ab.generators.small_models()
     return [model.sizes_at_peak() for model in models]
 
 
@@ -41,8 +54,9 @@ def traffic_for(setup: ab.Setup, case: ab.Case) -> Traffic:
     traffic = wanted_traffic(setup, case)
     if traffic.rate * traffic.kernel_us >= 1e6:
         raise ab.Unsupported(f"{traffic.rate:,} kernels of {traffic.kernel_us:,} µs fill a second")
-    if traffic.allocates:
+    if traffic.block_bytes:
         setup.need_kernels()
+    if traffic.block_bytes and not traffic.large:
         setup.need_single_frees("request's block")
     return traffic
 
@@ -89,13 +103,14 @@ class HotSwap(ab.Suite):
     def cases(self, setup: ab.Setup) -> list[ab.Case]:
         steady = not setup.traits.memory.on_host  # pinning pages stalls requests erratically
         return [
-            ab.Case({"service": name}, headline=steady and not traffic.allocates)
+            ab.Case({"service": name}, headline=steady and name != "allocating", last=traffic.large)
             for name, traffic in SERVICES.items()
-            if setup.settings.get("service", name) == name
+            if is_wanted(setup, name)
         ]
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
-        nbytes = max(map(ab.slab_bytes, shapes(setup))) + ab.serving.REQUEST_BYTES
+        block = max(ab.MiB, SERVICES[case["service"]].block_bytes)
+        nbytes = max(map(ab.slab_bytes, shapes(setup, case))) + block
         return ab.Footprint.of(nbytes, setup.traits.memory, host=ab.Staging.BYTES)
 
     def expected_seconds(self, setup: ab.Setup, case: ab.Case) -> float:
@@ -103,10 +118,11 @@ class HotSwap(ab.Suite):
         traffic = wanted_traffic(setup, case)
         kernel = traffic.kernel_us / 1e6
         interval = 1 / traffic.rate if traffic.rate else kernel
-        return 1.5 * traffic.requests * interval + 2 * sum(map(len, shapes(setup))) * kernel
+        return 1.5 * traffic.requests * interval + 2 * sum(map(len, shapes(setup, case))) * kernel
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
-        traffic, models, traits = traffic_for(bench.setup, case), shapes(bench.setup), bench.traits
+        traffic, models = traffic_for(bench.setup, case), shapes(bench.setup, case)
+        traits = bench.traits
         period_ns = traffic.rate and 10**9 // traffic.rate
         service, staging = ab.Service(bench, traffic.kernel_us * 1000, period_ns), ab.Staging(bench)
         figures.time("bare_kernel", ab.GPU_BOUND, service.bare_seconds)
@@ -114,9 +130,13 @@ class HotSwap(ab.Suite):
         ab.limit_memory(bench, bench.setup.settings.get("limit_bytes"))
         meter = bench.meter()
         allocator = bench.start(workload_bytes=max(map(ab.slab_bytes, models)))
-        if traffic.allocates:
-            service.allocate_from(allocator)
-        swaps = ab.Swaps([ab.ModelLoader(bench, allocator, sizes, staging) for sizes in models])
+        if traffic.block_bytes and traits.free_order is ab.FreeOrder.TOGETHER:
+            figures.remark("its requests use cudaMalloc")
+            service.allocate_from(bench.helper("cuda-malloc"), traffic.block_bytes)
+        elif traffic.block_bytes:
+            service.allocate_from(allocator, traffic.block_bytes)
+        loaders = [ab.ModelLoader(bench, allocator, sizes, staging) for sizes in models]
+        swaps = ab.Swaps(loaders, service.catch_up if traffic.large else None)
         with service.running():
             time.sleep(traffic.requests / 2 * service.interval_ns / 1e9)
         held = [meter.read().total]

@@ -12,6 +12,12 @@ def buffer_bytes(setup: ab.Setup) -> int:
     return max(1, int(setup.settings.get("max_bytes", usual)) // (2 * ab.WORD)) * 2 * ab.WORD
 
 
+def room_bytes(setup: ab.Setup) -> int:
+    """The largest size that the host can hold. Its buffers serve every case that fits."""
+    share = setup.traits.rounding if setup.traits.memory.on_host else 0
+    return max((n for n in sizes(setup) if n * share <= setup.most_host_bytes), default=0)
+
+
 def sizes(setup: ab.Setup) -> list[int]:
     top = buffer_bytes(setup)
     return [size for size in SIZES if size < top] + [top]
@@ -68,18 +74,20 @@ class Transfers(ab.Suite):
             return pins  # its blocks copy as its upstream's do
         return pins + moves(("h2d", "d2h", "both"), sizes(setup))
 
+    def is_steady(self, setup: ab.Setup) -> bool:
+        return setup.traits.memory is not ab.Memory.PAGEABLE
+
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         if case["work"] == "pin":
             return ab.Footprint(host=2 * case["bytes"])
-        # The buffers shrink when the driver refuses them, but a host that is short kills instead.
-        nbytes = buffer_bytes(setup) if setup.traits.memory.on_host else case["bytes"]
+        nbytes = max(case["bytes"], room_bytes(setup) if setup.traits.memory.on_host else 0)
         return ab.Footprint.of(nbytes, setup.traits.memory, device=case["bytes"])
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
         if case["work"] == "pin":
             pin(bench, case["bytes"], figures)
             return
-        buffers = ab.transfers.Buffers(bench, buffer_bytes(bench.setup), case["bytes"])
+        buffers = ab.transfers.Buffers(bench, room_bytes(bench.setup), case["bytes"])
         if case["work"] == "reuse":
             for metric in ("in_place", "copy_first"):
                 reads = buffers.reader(case["bytes"], case["reads"], metric == "copy_first")
@@ -111,7 +119,9 @@ def pin(bench: ab.Bench, nbytes: int, figures: ab.Figures) -> None:
     lane, stream = bench.lane, bench.lane.stream
     meter = bench.meter()
     block = bench.blocks(bench.start(), nbytes)
-    figures.time("allocate", ab.SYSTEM, ab.OpSequence(lane).allocate(block, stream).run)
+    ready = [stream] if bench.traits.cpu_must_wait else []
+    allocate = ab.OpSequence(lane).allocate(block, stream).wait(*ready)
+    figures.time("allocate", ab.SYSTEM, allocate.run)
     meter.read()
     figures.memory(meter)
     if bench.spec.name == "registered":  # `allocate` also touched the pages

@@ -38,7 +38,7 @@ class AsyncPool(Allocator):
         driver = cuda.bindings()
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        self.device.locate(properties.location)
+        self._locate(properties.location)
         self.pool = cuda.call("cuMemPoolCreate", properties)
         self.native = native.Pool(
             cuda.address("cuMemAllocFromPoolAsync"), cuda.address("cuMemFreeAsync"), int(self.pool)
@@ -47,8 +47,7 @@ class AsyncPool(Allocator):
         self._set("REUSE_FOLLOW_EVENT_DEPENDENCIES", int(follow_events))
         self._set("REUSE_ALLOW_OPPORTUNISTIC", int(opportunistic))
         self._set("REUSE_ALLOW_INTERNAL_DEPENDENCIES", int(internal_dependencies))
-        # Peer access between contexts doesn't cover pool memory.
-        if peers and (access := [peer.read_write_access() for peer in self.device.peers()]):
+        if peers and (access := [each.read_write_access() for each in self._closed_to()]):
             try:
                 cuda.call("cuMemPoolSetAccess", self.pool, access, len(access))
             except Exception:
@@ -57,6 +56,13 @@ class AsyncPool(Allocator):
         if prime:
             self._free(self._allocate(prime, 0), prime, 0)
             cuda.call("cuStreamSynchronize", 0)
+
+    def _locate(self, location: Any) -> None:
+        self.device.locate(location)
+
+    def _closed_to(self) -> list[cuda.Device]:
+        """The devices that a new pool must be opened to. Peer access doesn't cover pool memory."""
+        return self.device.peers()
 
     def _set(self, attribute: str, value: object) -> None:
         key = getattr(cuda.bindings().CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{attribute}")

@@ -1,14 +1,16 @@
-"""RMM's suballocators, over `cudaMalloc`."""
+"""RMM's suballocators over `cudaMalloc`, and its resource over `cudaMallocAsync`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from allocators import cuda
 from allocators.backends.plugin import load_pluggable
+from allocators.backends.rmm_cpp import CppPool
 from allocators.base import Allocator, ExternalStream, FreeOrder, Memory, Traits, require
 from allocators.errors import OutOfMemory, SpecError, Unsupported
-from allocators.settings import positive_size, whole
+from allocators.settings import one_of, positive_size, whole
 from allocators.sizes import MiB, parse_size, round_up
 
 _ALIGNMENT = 256
@@ -41,7 +43,9 @@ class RmmResource(Allocator):
         except MemoryError as error:
             raise OutOfMemory(str(error)) from error
         library = Path(self._rmm.__path__[0], "librmm", "_torch_allocator.so")
-        if index not in _occupied and library.exists():
+        if isinstance(self._resource, CppPool):
+            self.native = self._resource
+        elif index not in _occupied and library.exists():
             self.native = load_pluggable(str(library), "allocate", "deallocate", index)
             self._previous = self._rmm.mr.get_per_device_resource(index)
             self._rmm.mr.set_per_device_resource(index, self._resource)
@@ -53,37 +57,74 @@ class RmmResource(Allocator):
         return self._streams[handle]
 
     def _allocate(self, nbytes: int, stream: int) -> int:
+        if self.native is self._resource:
+            return super()._allocate(nbytes, stream)
         try:
             return self._resource.allocate(nbytes, self._stream(stream))  # type: ignore[no-any-return]
         except MemoryError as error:
             raise OutOfMemory(str(error)) from error
 
     def _free(self, pointer: int, nbytes: int, stream: int) -> None:
-        self._resource.deallocate(pointer, nbytes, self._stream(stream))
+        if self.native is self._resource:
+            super()._free(pointer, nbytes, stream)
+        else:
+            self._resource.deallocate(pointer, nbytes, self._stream(stream))
 
     def _close(self) -> None:
         cuda.call("cuCtxSynchronize")
-        if self.native:
+        if isinstance(self._resource, CppPool):
+            self._resource.close()
+        elif self.native:
             self._rmm.mr.set_per_device_resource(self.device.index, self._previous)
             _occupied.remove(self.device.index)
         del self._resource
 
 
 class RmmPool(RmmResource):
-    """Starts empty, where RMM's own default takes half of the device."""
+    """Starts empty, where RMM's own default takes half of the device. The wheel's build logs each
+    call, and `build=cpp` doesn't."""
 
-    parsers = {"initial": parse_size, "max": positive_size}
+    parsers = {"initial": parse_size, "max": positive_size, "build": one_of("wheel", "cpp")}
     trial_settings = {"initial": 0}
 
     @classmethod
     def traits_for(cls, initial: int = 0, max: int | None = None, **settings: Any) -> Traits:
         if max and initial > max:
             raise SpecError(f"rmm-pool's initial size, {initial} bytes, is over its max, {max}")
-        return cls.traits
+        return replace(RmmResource.traits, compiles=settings.get("build") == "cpp")
 
-    def __init__(self, device: cuda.Device | None, *, initial: int = 0, max: int | None = None):
-        sizes = _aligned(initial), max and _aligned(max)
-        super().__init__(device, lambda mr: mr.PoolMemoryResource(mr.CudaMemoryResource(), *sizes))
+    def __init__(
+        self,
+        device: cuda.Device | None,
+        *,
+        initial: int = 0,
+        max: int | None = None,
+        build: str = "wheel",
+    ) -> None:
+        def make(mr: Any) -> Any:
+            sizes = _aligned(initial), max and _aligned(max)
+            if build == "cpp":
+                return CppPool(*sizes)
+            return mr.PoolMemoryResource(mr.CudaMemoryResource(), *sizes)
+
+        super().__init__(device, make)
+        self.traits = self.traits_for(build=build)
+
+
+class RmmAsync(RmmResource):
+    """`CudaAsyncMemoryResource` with the installed RMM's defaults, which change between versions.
+    RMM has no call that trims its pool, or that opens it to peers."""
+
+    traits = replace(RmmResource.traits, driver_pool=True)
+    open_to_peers = False
+
+    def __init__(self, device: cuda.Device | None) -> None:
+        def make(mr: Any) -> Any:
+            if not self.device.attribute("MEMORY_POOLS_SUPPORTED"):
+                raise Unsupported("this device has no memory pools")
+            return mr.CudaAsyncMemoryResource()
+
+        super().__init__(device, make)
 
 
 class RmmArena(RmmResource):

@@ -17,6 +17,17 @@ def _split_size(text: str) -> int:
     return nbytes
 
 
+def start_torch(traits: Traits) -> Any:
+    if "torch" not in sys.modules:
+        os.environ.update(traits.environment)
+    torch = require("torch")
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        raise Unsupported(f"PyTorch does not start: {error}") from error
+    return torch
+
+
 class TorchCaching(Allocator):
     parsers = {
         "expandable": flag,
@@ -49,13 +60,7 @@ class TorchCaching(Allocator):
         self.traits = self.traits_for(backend)
         # PyTorch opens pool and VMM memory only when it makes a copy between devices itself.
         self.open_to_peers = backend == "native" and not expandable
-        if "torch" not in sys.modules:
-            os.environ.update(self.traits.environment)
-        self._torch = torch = require("torch")
-        try:
-            torch.cuda.init()
-        except (RuntimeError, AssertionError) as error:
-            raise Unsupported(f"PyTorch does not start: {error}") from error
+        self._torch = torch = start_torch(self.traits)
         if (loaded := torch.cuda.get_allocator_backend()) != backend:
             raise Unsupported(f"PyTorch was imported with the {loaded} backend")
         if backend == "native":

@@ -51,6 +51,16 @@ class MeasuringOptions(ProgramOptions):
         int | None,
         Option("--rounds", metavar="N", min=1, max=1000, help="Processes for each figure."),
     ] = None
+    steady_rounds: Annotated[
+        int | None,
+        Option(
+            "--steady-rounds",
+            metavar="N",
+            min=2,
+            max=1000,
+            help="Fewer, for rows that vary little.",
+        ),
+    ] = None
     timeout: options.Timeout = None
     resume: Annotated[
         bool, Option("--resume", help="Finish this host's latest unfinished run.")
@@ -79,6 +89,7 @@ class MeasuringOptions(ProgramOptions):
             devices=options.parse_devices(self.devices),
             drivers=self.drivers or [],
             rounds=self.rounds,
+            steady_rounds=self.steady_rounds,
             timeout=self.timeout,
             left_out=self.without or [],
             program=stored_options(self.program, *lists, self.same, self.ready, self.load),

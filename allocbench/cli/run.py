@@ -55,6 +55,7 @@ def run(
         ready=given.ready,
         load=given.load,
         rounds=given.rounds,
+        steady_rounds=given.steady_rounds,
         timeout=given.timeout,
         resume=given.resume,
         host=given.host,

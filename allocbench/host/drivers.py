@@ -16,7 +16,7 @@ from allocbench.host.environments import Environment
 from allocbench.host.forks import LIBRARY, Forks
 
 SYSTEM_DRIVER = "system"
-_TRY_SECONDS = 60
+_TRY_SECONDS, _BUILD_SECONDS = 60, 300
 _KEEPER = """
 import ctypes, sys
 ctypes.CDLL(None).prctl(1, 9)  # dies with the harness, even inside the driver
@@ -58,8 +58,8 @@ class Driver:
 
     def why_not(self, spec: str, devices: tuple[int, ...]) -> str | None:
         """Says why an allocator can't run, found by a real allocation in a fresh worker."""
-        task = partial(try_allocator, spec, devices[:1])
-        outcome = self.forks.run(task, _TRY_SECONDS, Spec.parse(spec).traits)
+        task, traits = partial(try_allocator, spec, devices[:1]), Spec.parse(spec).traits
+        outcome = self.forks.run(task, _BUILD_SECONDS if traits.compiles else _TRY_SECONDS, traits)
         return outcome.results[0] if outcome.results else outcome.failure
 
     def keep_open(self, seconds: float, stack: ExitStack) -> None:

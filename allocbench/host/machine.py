@@ -8,6 +8,7 @@ from importlib import metadata
 from itertools import permutations
 from typing import Any, Self
 
+from allocators import Spec
 from allocbench.errors import Refusal
 from allocbench.host import driver_queries, exclusive, probes, system, watch
 from allocbench.host.drivers import SYSTEM_DRIVER, Driver
@@ -39,6 +40,7 @@ class Host:
         """The device of each lane."""
         self.gpus = {index: visible[index] for index in self.devices}
         self.watch = watch.Watch(self.gpus)
+        self._unbuilt: dict[str, str | None] = {}
 
     @classmethod
     @contextmanager
@@ -93,6 +95,16 @@ class Host:
         cpus = {index: system.cpus_near(gpu.pci_address) for index, gpu in self.gpus.items()}
         question = (_COMPILE_SECONDS, driver_queries.compile_all, sorted(wanted))
         return WorkerConfig(cpus, self._own.ask(*question) if wanted else {})
+
+    def why_not_built(self, spec: Spec) -> str | None:
+        """Compiles an allocator that needs it, so that no measurement has to. Returns the reason
+        if no side can start it; a failure on some is for the verdict."""
+        if not spec.traits.compiles:
+            return None
+        if (plain := f"{spec.name}:build={spec.settings['build']}") not in self._unbuilt:
+            reasons = [driver.why_not(plain, self.devices) for driver in self.drivers]
+            self._unbuilt[plain] = reasons[0] if all(reasons) else None
+        return self._unbuilt[plain]
 
     def probe(self, driver: Driver, config: WorkerConfig) -> dict[str, probes.Answer]:
         seconds = min(self._patience, _PROBE_SECONDS)

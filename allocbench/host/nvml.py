@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+_OF_A_LINK = ("Generation", "Width")
+
 
 @cache
 def _library() -> Any:
@@ -77,6 +79,12 @@ def utilisation_percent(uuid: str) -> int | None:
 def persistent(uuid: str) -> bool | None:
     mode = _ask("DeviceGetPersistenceMode", _handle(uuid))
     return None if mode is None else bool(mode)
+
+
+def pcie_link(uuid: str) -> tuple[int | None, ...]:
+    """Returns the link's generation and width as they are now, and then the most that it can do."""
+    questions = (f"{which}PcieLink{what}" for which in ("Curr", "Max") for what in _OF_A_LINK)
+    return tuple(_ask(f"DeviceGet{each}", _handle(uuid)) or None for each in questions)
 
 
 def joined_by_nvlink(uuid: str, other: str) -> bool | None:

@@ -14,7 +14,7 @@ from allocbench.errors import Refusal
 _LIBRARIES = re.compile(
     r"(asv|numpy|torch|cuda-bindings|rmm(-cu\d+)?|cupy(-cuda\w+)?|nvidia-cuda-nvrtc(-cu\d+)?)"
 )
-_SOURCES = (".py", ".pyx", ".pxd", ".h", ".cu")
+_SOURCES = (".py", ".pyx", ".pxd", ".h", ".cu", ".cpp")
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _ARM_CORES = {
     ("0x41", "0xd0c"): "Neoverse-N1",

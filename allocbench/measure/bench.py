@@ -4,15 +4,19 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from numpy.typing import ArrayLike
 
 from allocators import Allocator, FreeOrder, Spec, Traits, Unsupported
+from allocators.settings import UNLIMITED
 from allocators.sizes import round_up
 from allocbench.measure import loop
 from allocbench.measure.blocks import Blocks
 from allocbench.measure.lane import PAGE_BYTES, Lane
 from allocbench.measure.meter import Meter
+from allocbench.measure.timing import SYSTEM, Figures
+from allocbench.store.run import Value
 from allocbench.traces import Trace
 
 T = TypeVar("T")
@@ -32,6 +36,8 @@ class Setup:
     """The kind of link from one lane to another."""
     other_models: tuple[Trace, ...] = ()
     """The models that take turns with the workload, where the user gave several."""
+    most_host_bytes: int = UNLIMITED
+    """What a case may take of the host's memory. A host that runs short kills the process."""
 
     @property
     def spec(self) -> Spec:
@@ -64,9 +70,14 @@ class Bench:
         self.call_path: str | None = None
         self.startup_seconds = 0.0
         """How long the latest `start` took."""
+        self.first_startup: Value | None = None
+        """How long the process's first took, before any memory had gone back to the driver."""
+        self.cold_start = Figures()
+        """CUDA's own start, for a suite with `times_start`."""
         self._cubins = cubins
         self._kept: dict[Hashable, Any] = {}
         self._cleanup = ExitStack()
+        self._blocks: WeakSet[Blocks] = WeakSet()
 
     def start(self, lane: Lane | None = None, workload_bytes: int = 0) -> Allocator:
         """Starts a new instance of the allocator under test."""
@@ -76,6 +87,8 @@ class Bench:
         if lane.gpu:
             lane.gpu.synchronize()
         self.startup_seconds = (loop.now_ns() - began) / 1e9
+        if not self.first_startup:
+            self.first_startup = Value(self.startup_seconds, loop.reference_ns() / 1e9, SYSTEM)
         self.call_path = "native" if allocator.native else "python"
         self._cleanup.callback(allocator.close)
         return allocator
@@ -92,7 +105,7 @@ class Bench:
             raise Unsupported("only Python can call it, so several threads would measure the GIL")
 
     def blocks(self, allocator: Allocator, sizes: ArrayLike) -> Blocks:
-        blocks = Blocks(allocator, sizes)
+        self._blocks.add(blocks := Blocks(allocator, sizes))
         self._cleanup.callback(self._release, blocks)
         return blocks
 
@@ -126,7 +139,12 @@ class Bench:
     def meter(self) -> Meter:
         """Starts to count memory. Call it after the suite's own buffers, and before `start`."""
         self.drain()
+        if self.traits.driver_pool and self.traits.memory.on_host:  # the driver's own pages
+            return Meter(self.lanes, self.traits.memory, self._live_bytes)
         return Meter(self.lanes, self.traits.memory)
+
+    def _live_bytes(self) -> int:
+        return sum(int(each.sizes[each.pointers != 0].sum()) for each in self._blocks)
 
     def drain(self) -> None:
         for lane in self.lanes:

@@ -1,7 +1,7 @@
 """Memory as it is seen from outside an allocator, the same way for all."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -32,17 +32,26 @@ class Meter:
 
     Host bytes are counted, to the nearest MiB, for allocators whose blocks live on the host. Device
     bytes are summed over the devices. A GPU that shares the CPU's memory makes its free figure move
-    with everything else on the host, so there the meter is not `reliable`.
+    with everything else on the host, so there the meter is not `reliable`. Nor is it once it has
+    read under half of `live_bytes`, which is for memory that the resident set may not show.
     """
 
-    def __init__(self, lanes: Sequence[Lane], memory: Memory) -> None:
+    def __init__(
+        self, lanes: Sequence[Lane], memory: Memory, live_bytes: Callable[[], int] = int
+    ) -> None:
         self._devices = list({lane.gpu.index: lane.gpu for lane in lanes if lane.gpu}.values())
         self.on_host = memory.on_host
-        self.reliable = not any(device.attribute("INTEGRATED") for device in self._devices)
+        self._live_bytes = live_bytes
+        is_shared = any(device.attribute("INTEGRATED") for device in self._devices)
+        self.flaw = "this GPU shares its memory with the CPU" if is_shared else None
         if self.on_host:
             trim_heap()  # pages that `malloc` has kept would be handed out unseen
         self._free, self._resident = self._free_bytes(), resident_bytes()
         self.peak = Held(0, 0)
+
+    @property
+    def reliable(self) -> bool:
+        return self.flaw is None
 
     def _free_bytes(self) -> int:
         return sum(device.free_bytes() for device in self._devices)
@@ -59,5 +68,7 @@ class Meter:
     def read(self) -> Held:
         host = round((resident_bytes() - self._resident) / MiB) * MiB if self.on_host else 0
         held = Held(max(0, self._free - self._free_bytes()), max(0, host))
+        if held.total + MiB < self._live_bytes() / 2:
+            self.flaw = self.flaw or "the resident set doesn't show this memory"
         self.peak = max(self.peak, held, key=lambda each: each.total)
         return held

@@ -99,6 +99,12 @@ class Suite(ABC):
     standard: ClassVar[tuple[str, ...]] = MAIN_STRATEGIES
     quick: ClassVar[tuple[str, ...]] = ()
     """A suite that has none is not part of the quick profile."""
+    only_when_named: ClassVar[bool] = False
+    """No profile has it, and it runs with `-s`."""
+    compares_allocators: ClassVar[bool] = True
+    """Otherwise it is about the host or the driver, and has no winner to name."""
+    times_start: ClassVar[bool] = False
+    """Its processes time CUDA's start, and leave the figures in `Bench.cold_start`."""
     parsers: ClassVar[Mapping[str, Parser]] = {}
     """For settings, as in `-s pipeline:elements=144000`."""
     kernels: ClassVar[tuple[str, ...]] = ()
@@ -122,6 +128,11 @@ class Suite(ABC):
     def expected_seconds(self, setup: Setup, case: Case) -> float:
         """Lengthens the deadline, where settings make a case far longer than its footprint."""
         return 0
+
+    def is_steady(self, setup: Setup) -> bool:
+        """Whether the allocator's figures vary so little, against their limits, that they need only
+        `--steady-rounds`."""
+        return False
 
     def remedy(self, setup: Setup, share: float) -> str:
         """What to add to the message when only that share of the footprint is free."""

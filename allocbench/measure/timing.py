@@ -58,7 +58,11 @@ class Figures:
             self._add(metric, seconds, reference, cpu_exponent)
 
     def _add(self, metric: str, *parts: float) -> None:
-        self._batches.setdefault(metric, []).append(Value(*map(float, parts)))
+        self.add(metric, Value(*map(float, parts)))
+
+    def add(self, metric: str, batch: Value) -> None:
+        """Reports a batch that was timed elsewhere."""
+        self._batches.setdefault(metric, []).append(batch)
 
     def time(self, metric: str, cpu_exponent: float, action: Callable[[], float]) -> float:
         """Times a batch of one metric. `action` returns the seconds that it took."""
@@ -91,7 +95,7 @@ class Figures:
     def memory(self, meter: Meter, **others: float) -> None:
         """Reports the meter's peak, and other figures that rest on its readings."""
         if not meter.reliable:
-            self.notes["memory"] = "not measured: this GPU shares its memory with the CPU"
+            self.notes["memory"] = f"not measured: {meter.flaw}"
             return
         figures = {"peak_bytes": meter.peak.total, **others}
         if meter.on_host:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from allocators import Memory, OutOfMemory, Unsupported, cuda
 from allocbench.measure.bench import Bench
+from allocbench.measure.cold_start import time_start
 from allocbench.measure.lane import Lane
 from allocbench.measure.suite import Case, Setup, Suite, suites
 from allocbench.measure.suite_file import SuiteFile
@@ -51,13 +52,15 @@ class Started:
     """By device, with nothing but a context on it. This moves only if someone else is there."""
 
 
-def open_bench(setup: Setup, config: WorkerConfig) -> tuple[Bench, Started]:
+def open_bench(setup: Setup, config: WorkerConfig, timed: bool = False) -> tuple[Bench, Started]:
     if not setup.devices:
         return Bench(setup, [Lane(None)], {}), Started({})
     Lane(None, config.cpus[setup.devices[0]]).bind()  # before the driver allocates or makes threads
+    cold_start = time_start(setup.devices[0], config.cubins) if timed else Figures()
     lanes = [Lane(cuda.Device(index, setup.devices), config.cpus[index]) for index in setup.devices]
     started = Started({lane.device.index: lane.device.free_bytes() for lane in lanes})
     bench = Bench(setup, lanes, config.cubins)
+    bench.cold_start = cold_start
     bench.load_kernels("core")
     cuda.call("cuCtxSetCurrent", lanes[0].device.context)
     return bench, started
@@ -66,7 +69,7 @@ def open_bench(setup: Setup, config: WorkerConfig) -> tuple[Bench, Started]:
 def measure(job: Job, config: WorkerConfig) -> Iterator[Started | Sample]:
     gc.disable()  # a collection inside a Python backend's call would be timed
     suite = job.load_suite()
-    bench, started = open_bench(job.setup, config)
+    bench, started = open_bench(job.setup, config, suite.times_start)
     yield started
     try:
         _warm_up(bench)

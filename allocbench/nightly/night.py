@@ -9,7 +9,7 @@ from pathlib import Path
 
 from allocbench.errors import EXPECTED, Exit, Refusal
 from allocbench.nightly import baselines, judging, prometheus
-from allocbench.results import labels, run_tables
+from allocbench.results import conclusions, labels, run_tables
 from allocbench.runner import resuming, running
 from allocbench.runner.measuring import RunOptions, default_host_name
 from allocbench.runner.request import Request
@@ -188,12 +188,15 @@ def _conclude(
     failing = sum(change.finding.fails for c in finished.comparisons for change in c.changes)
     facts, lacks = run.facts, not baseline.runs and bool(judging.unfit(run))
     about = (facts.id, facts.gpu, facts.driver_label, failing)
-    night = Night(facts.host, time.time(), code, outcome, summary, *about, lacks_baseline=lacks)
+    apart = conclusions.devices_apart(run)  # a link that was always slow is no regression
+    told = " ".join([summary, *apart])
+    night = Night(facts.host, time.time(), code, outcome, told, *about, lacks_baseline=lacks)
 
     why = [summary] if outcome == NO_BASELINE or outcome == "faulty" else []
     document: Document = [
         Heading(f"{facts.host}: {outcome}"),
         *why,
+        *apart,
         labels.describe(facts),
         standing,
     ]

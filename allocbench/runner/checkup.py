@@ -2,8 +2,15 @@
 
 from typing import Any
 
-from allocators.sizes import format_size
+from allocators.sizes import GiB, format_size
+from allocbench.text import units
 from allocbench.text.document import Document, Heading, Table
+
+
+def _link(device: dict[str, Any]) -> list[str]:
+    times = (device.get(f"{direction}_seconds_per_gib") for direction in ("h2d", "d2h"))
+    rates = (f"{units.digits(GiB / each / 1e9)} GB/s" if each else "" for each in times)
+    return [str(device["index"]), *rates, device["problem"] or device["remark"]]
 
 
 def document(found: dict[str, Any]) -> Document:
@@ -20,6 +27,9 @@ def document(found: dict[str, Any]) -> Document:
         node = "" if gpu["numa_node"] is None else f", NUMA node {gpu['numa_node']}"
         parts.append(f"GPU {gpu['index']}: {gpu['name']}, {format_size(gpu['total_bytes'])}{node}")
     parts.append(", ".join(f"{name} {version}" for name, version in host["libraries"].items()))
+    if links := found["links"]["devices"]:
+        table = Table(["GPU", "from the host", "to the host", "link"], [*map(_link, links)])
+        parts += [Heading("Links to the host"), table, *found["links"]["apart"]]
     for kind in ("allocator", "suite"):
         lines = [
             [name, "yes" if each["available"] else "no", each["reason"] or ""]

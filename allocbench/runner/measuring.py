@@ -74,7 +74,9 @@ class Measurement:
         self._take(rounds, lambda run, row: rows is None or row in rows)
 
     def take_suspects(self, rounds: range) -> None:
-        self._take(rounds, lambda run, row: row in (run.suspects or ()))
+        """Takes those rounds, after any that a steady row was spared."""
+        for each in (range(rounds.start), rounds):
+            self._take(each, lambda run, row: row in (run.suspects or ()))
 
     def _take(self, rounds: range, is_wanted: Callable[[Run, int], bool]) -> None:
         with progress() as watch:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,16 +63,19 @@ class Planner:
 
     def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:
         workload = self._trace if suite.takes_workload else None
+        setup = Setup(allocator, settings, workload, most_host_bytes=system.memory_bytes() // 2)
         if suite.uses_all_lanes:
-            return Setup(allocator, settings, workload, self._host.devices, self._host.links)
+            return replace(setup, devices=self._host.devices, links=self._host.links)
         lanes = len(workload.peaks) if workload and suite.follows_devices else 1
-        return Setup(allocator, settings, workload, self._host.devices[:lanes], {}, self._others)
+        return replace(setup, devices=self._host.devices[:lanes], other_models=self._others)
 
     def _add(self, suite: Suite, setup: Setup) -> None:
         rows = self._plan.rows
         try:
             _check_host(suite, setup)
             memory, cases = setup.traits.memory, suite.cases(setup)
+            if reason := self._host.why_not_built(setup.spec):
+                raise Unsupported(reason)
         except Unsupported as error:
             rows.append(self._row(suite, setup, Case()))
             rows[-1].skipped = str(error)
@@ -81,6 +84,7 @@ class Planner:
         for index, case in enumerate(cases, len(rows)):
             rows.append(row := self._row(suite, setup, case))
             row.memory = memory.value
+            row.rounds = self._request.fewer_rounds if suite.is_steady(setup) else None
             row.skipped = self._misfit(suite, setup, suite.footprint(setup, case))
             if not row.skipped:
                 alone = case.alone or not setup.traits.resets
@@ -118,11 +122,11 @@ class Planner:
             )
             if setup.workload:
                 raise Refusal(f"{self._request.workload_path} does not fit: {reason}")
-        elif on_host > (total := system.memory_bytes()) // 2:
+        elif on_host > setup.most_host_bytes:
             verb = "take" if setup.traits.memory is Memory.PAGEABLE else "pin"
             reason = (
                 f"{suite.name} would {verb} {format_size(on_host)} of host memory, "
-                f"more than half of the host's {format_size(total)}"
+                f"more than half of the host's {format_size(system.memory_bytes())}"
             )
         else:
             return None

@@ -19,6 +19,8 @@ from allocbench.store.run import PROGRAM, SuiteInfo
 from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
+STEADY_ROUNDS: dict[str, int] = {}
+"""By profile: the rounds for steady rows, unless the user gives a number of rounds."""
 
 
 def _absolute(path: str) -> str:
@@ -50,13 +52,16 @@ class Request:
     """With `old`: the specs of two allocators, or of two builds of one."""
     program: dict[str, Any] | None = None
     """The fields of a `ProgramRequest`. Like `suites`, it takes the place of the profile's."""
+    steady_rounds: int | None = None
 
     def check(self) -> None:
         """Raises for anything that is wrong whatever the host."""
         if self.profile not in ROUNDS:
             raise unknown("profile", self.profile, ROUNDS)
-        if self.rounds is not None and not (type(self.rounds) is int and 1 <= self.rounds <= 1000):
-            raise Refusal(f"rounds must be a whole number from 1 to 1000, not {self.rounds!r}")
+        for name, least in (("rounds", 1), ("steady_rounds", 2)):
+            given = getattr(self, name)
+            if given is not None and not (type(given) is int and least <= given <= 1000):
+                raise Refusal(f"{name} must be a whole number from {least} to 1000, not {given!r}")
         if self.timeout is not None and not 0 < self.timeout <= 86400:
             raise Refusal(f"timeout must be from 1 to 86400 seconds, not {self.timeout!r}")
         self._check_sides()
@@ -130,6 +135,12 @@ class Request:
     def round_count(self) -> int:
         return self.rounds or ROUNDS[self.profile]
 
+    @property
+    def fewer_rounds(self) -> int | None:
+        """The rounds for steady rows, if they are fewer than the others'."""
+        rounds = self.steady_rounds or (None if self.rounds else STEADY_ROUNDS.get(self.profile))
+        return rounds if rounds and rounds < self.round_count else None
+
     @cached_property
     def trace(self) -> Trace | None:
         return read(Path(self.workload_path)) if self.workload_path is not None else None
@@ -148,7 +159,8 @@ class Request:
     def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
         """Each with its settings."""
         if not (self.suites or self.program):
-            chosen = [s for s in suites().values() if s.quick or self.profile != "quick"]
+            usual = (suite for suite in suites().values() if not suite.only_when_named)
+            chosen = [suite for suite in usual if suite.quick or self.profile != "quick"]
             return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
         found = []
         for spec in self.suites:

@@ -58,8 +58,9 @@ class Schedule:
         """Takes the samples of those rounds that the runs lack, for the rows that are wanted."""
 
         def remaining(number: int, side: DriverRun, job: Job) -> list[int]:
-            wanted = (row for row in job.cases if is_wanted(side.file.run, row))
-            return [row for row in wanted if _lacks(side.file.run.rows[row], number, rounds)]
+            run = side.file.run
+            wanted = (row for row in job.cases if is_wanted(run, row) and _is_due(run, row, number))
+            return [row for row in wanted if _lacks(run.rows[row], number, rounds)]
 
         for driver in self._host.drivers:
             driver.forks.settle()
@@ -120,6 +121,14 @@ def _losses(job: Job, run: Run, outcome: TaskResult, finished: int) -> list[Samp
         Sample(rows[0], status, reason),
         *(Sample(row, status, f"not reached: {reason}") for row in later),
     ]
+
+
+def _is_due(run: Run, row: int, number: int) -> bool:
+    """A steady row's fewer rounds are spread over the run. A suspect gets every round."""
+    own, planned = run.rows[row].rounds, run.facts.rounds
+    if not own or number >= planned or row in (run.suspects or ()):
+        return True
+    return number * own % planned < own
 
 
 def _lacks(row: Row, number: int, rounds: range) -> bool:

@@ -120,6 +120,8 @@ class Row:
     skipped: str | None = None
     """Why it was never started."""
     samples: list[Sample] = field(default_factory=list)
+    rounds: int | None = None
+    """The rounds that were planned for it, if they are fewer than the run's."""
 
     @property
     def case(self) -> str:

@@ -19,6 +19,7 @@ from allocbench.verdict.outcomes import wrong_data_in
 from allocbench.verdict.pairing import paired_with
 from allocbench.verdict.rule import CONFIRMING_ROUNDS as CONFIRMING_ROUNDS
 from allocbench.verdict.rule import Design, Rule
+from allocbench.verdict.scope import IN_ITS_PLACE
 from allocbench.verdict.timings import HostState
 
 _NOISY_SHARE = 0.6  # of a limit: chance then carries about one bound in ten past it
@@ -168,6 +169,8 @@ class Comparison:
         for change in (each for each in self.changes if each.finding.blocks_a_pass):
             noisy = f"Bounds that are over their limit: {{}}; {_NARROWING[self.design]}."
             text = noisy if change.is_noisy else _REMEDIES.get(change.finding, _FAILING)
+            if (change.reason or "").endswith(IN_ITS_PLACE):
+                text = "Not compared, as the two sides did different work: {}."
             groups.setdefault(text, []).append(change)
         for text, (first, *others) in groups.items():
             more = f", and {len(others):,} more" if others else ""
@@ -272,7 +275,7 @@ def _flaw(run: Run) -> str | None:
         for row in run.rows
         if not row.skipped
         and all(sample.status is Status.OK for sample in row.samples)
-        and process_count(row.samples) < facts.rounds
+        and process_count(row.samples) < (row.rounds or facts.rounds)
     ]
     return (
         damaged(facts, f"samples are missing from {units.count(len(short), 'row')}")

@@ -24,6 +24,8 @@ _KNOWN_SUITES = (
     "growth",
     "halo",
     "hot_swap",
+    "links",
+    "overheads",
     "peer",
     "pipeline",
     "replay",

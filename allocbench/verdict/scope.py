@@ -9,6 +9,8 @@ from allocbench.verdict.findings import Change, Finding
 
 Work = tuple[str, str]
 """An allocator and a workload's hash."""
+IN_ITS_PLACE = "in its place"
+"""Ends the reason for a row that the new side has too, but with other work."""
 
 
 def work_of(row: Row) -> Work:
@@ -88,7 +90,7 @@ class Scope:
             self._add(row, Finding.MISSING, f"skipped: {refusal.skipped}")
         else:
             other = "other output or options" if row.suite == PROGRAM else "another workload"
-            what = f"{other} in its place" if _namesake(lost[-1], row) else "no such row"
+            what = f"{other} {IN_ITS_PLACE}" if _namesake(lost[-1], row) else "no such row"
             self._add(row, Finding.MISSING, f"run {lost[-1].facts.id[:8]} has {what}")
 
     def _introduce(self, source: Run, row: Row) -> None:

@@ -46,6 +46,8 @@ class Playback:
         self._calls = TraceCalls(bench, trace, pauses, self._out_of_memory_at)
         self._leftovers = np.arange(self.calls, len(self._calls.events))
         self.allocators: list[Allocator] = []
+        self.starts_full = False
+        """Whether the allocator takes device memory as it starts."""
         self._passes = 0
         self._latest_seconds = 0.0
         self._is_limited = False
@@ -76,6 +78,7 @@ class Playback:
         with self._checking() if verifying else nullcontext():
             meter = bench.meter()
             self._start_allocators()
+            self.starts_full = meter.read().device > 0
             self._measure_memory(figures, meter, verifying, backlog)
         figures.needed_cores(self.threads)
         return meter

@@ -135,7 +135,10 @@ class TraceCalls:
             calls.calls_at(at, blocks, events["block"][at], events["frees"][at], handles)
         self.caches.add_after(calls, places)
         if with_data:
-            self._add_data(calls, places[~events["frees"][places]], checks=False)
+            allocations = places[~events["frees"][places]]
+            if bench.traits.cpu_must_wait:
+                wait(allocations)
+            self._add_data(calls, allocations, checks=False)
         wait(places[self._pauses[places]])
         if backlog:
             backlog.end(calls, places)

@@ -1,7 +1,7 @@
 """A service that answers requests on a native thread, and models that are swapped beside it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import fmean, median
@@ -61,6 +61,7 @@ class Service:
         self._bare = OpSequence(bench.lane).launch("spin", stream, 1, kernel_ns).wait(stream)
         self._request = self._bare
         self._due, self._done = bench.once("log", lambda: np.ones((2, MOST_REQUESTS), np.int64))
+        self._thread: Future[int] = Future()
         self.stints: list[Served] = []
 
     @property
@@ -72,12 +73,12 @@ class Service:
         """Times the kernel's launch and wait, with no schedule and no other thread."""
         return median(self._bare.run() for _ in range(9))
 
-    def allocate_from(self, allocator: Allocator) -> None:
+    def allocate_from(self, allocator: Allocator, nbytes: int = REQUEST_BYTES) -> None:
         """Each request now takes a block, fills it before its kernel, checks it and frees it."""
         self._bench.need_threads()
         lane, stream = self._bench.lane, self._stream
-        blocks = self._bench.blocks(allocator, REQUEST_BYTES)
-        span = (REQUEST_BYTES // WORD, blocks[0], REQUEST_BYTES, new_seed())
+        blocks = self._bench.blocks(allocator, nbytes)
+        span = (nbytes // WORD, blocks[0], nbytes, new_seed())
         request = OpSequence(lane).allocate(blocks, stream).launch("fill", stream, *span)
         request.launch("spin", stream, 1, self._kernel_ns)
         request.launch("check", stream, *span, lane.scratch)
@@ -89,14 +90,11 @@ class Service:
         tally, stop = Tally(self._bench.lane), np.zeros(1, np.uint64)
         self._done[:] = 0
         with ThreadPoolExecutor(1) as pool:
-            thread = pool.submit(self._serve, stop)
+            self._thread = thread = pool.submit(self._serve, stop)
             try:
-                self._await(0, thread)
+                self._await(0)
                 yield
-                end = loop.now_ns()
-                # Stopping at once would drop a backlog, which holds the slowest requests.
-                elapsed = end - int(self._due[0])
-                self._await(elapsed // self._period_ns if self._period_ns else 1, thread)
+                end = self.catch_up()  # a backlog holds the slowest requests
             finally:
                 stop[0] = 1
         if (served := thread.result()) == MOST_REQUESTS:
@@ -105,21 +103,30 @@ class Service:
         inside = slice(1, np.searchsorted(self._due[:served], end, "right"))
         self.stints.append(Served(self._due[inside].copy(), self._done[inside].copy()))
 
+    def catch_up(self) -> int:
+        """While it runs, waits for the requests that are due by now. Returns that instant."""
+        now = loop.now_ns()
+        self._await((now - int(self._due[0])) // self._period_ns if self._period_ns else 1)
+        return now
+
     def _serve(self, stop: NDArray[np.uint64]) -> int:
         self._request.run()  # a thread's first CUDA calls are slow
         with self._request.explaining():
             return loop.serve(self._request.ops, self._period_ns, stop, self._due, self._done)
 
-    def _await(self, request: int, thread: Future[int]) -> None:
-        while not (self._done[min(request, MOST_REQUESTS - 1)] or thread.done()):
+    def _await(self, request: int) -> None:
+        while not (self._done[min(request, MOST_REQUESTS - 1)] or self._thread.done()):
             time.sleep(_POLL_SECONDS)
 
 
 class Swaps:
-    """Models that take turns. A swap unloads one, and loads the next with its weights."""
+    """Models that take turns. A swap unloads one, and loads the next with its weights.
+    `pause` is called after each, outside its time."""
 
-    def __init__(self, models: Sequence[ModelLoader]) -> None:
-        self._models = models
+    def __init__(
+        self, models: Sequence[ModelLoader], pause: Callable[[], object] | None = None
+    ) -> None:
+        self._models, self._pause = models, pause
         self._loads = [model.load_with_weights for model in models]
         self._log: list[tuple[int, int, int, int]] = []
         self._unchecked: list[tuple[NDArray[np.uint64], NDArray[np.uint64]]] = []
@@ -141,6 +148,8 @@ class Swaps:
         load = self._loads[(len(self._log) + 1) % len(self._models)]
         self._log.append((*self.loaded.unload.play(), *load.play()))
         self._unchecked.append((self.loaded.blocks.pointers.copy(), self.loaded.blocks.sizes))
+        if self._pause:
+            self._pause()
 
     def check(self) -> None:
         """Checks the addresses of every load since the last check, and the latest one's weights."""

@@ -13,12 +13,16 @@ from allocbench.measure.sequence import OpSequence
 from allocbench.measure.timing import GPU_BOUND, SYSTEM, Figures
 from allocbench.measure.verify import WORD, Spans, check_disjoint, cut, new_seed
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
+
+
+def padded(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return -(-sizes // ALIGNMENT) * ALIGNMENT
 
 
 def slab_bytes(sizes: NDArray[np.int64]) -> int:
     """What the tensors take when packed end to end."""
-    return int((-(-sizes // _ALIGNMENT)).sum()) * _ALIGNMENT
+    return int(padded(sizes).sum())
 
 
 def copy_exponent(traits: Traits) -> float:
@@ -45,7 +49,7 @@ class Staging:
         Spans.at(self._lane, self._memory, self.address, self.BYTES, self.seed).fill()
 
     def offsets(self, count: int) -> NDArray[np.int64]:
-        return np.arange(count) * 7919 * _ALIGNMENT % self.PIECE
+        return np.arange(count) * 7919 * ALIGNMENT % self.PIECE
 
 
 class ModelLoader:
@@ -72,6 +76,8 @@ class ModelLoader:
         if allocates:
             firsts = places[self._offsets == 0]
             sequence.calls_at(firsts, blocks, self._owners[firsts], False, stream.handle)
+            if blocks.allocator.traits.cpu_must_wait:
+                sequence.driver_at(firsts, "cuStreamSynchronize", stream.handle)
         cells = blocks.cells + 8 * self._owners
         on = None if blocks.memory.on_host else stream.handle
         sequence.copy_at(places, cells, self._offsets, sources, self._sizes, on)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from allocbench.benchmarks import hot_load
 
 import allocators
 from allocators import OutOfMemory, Spec, SpecError, TooManyPeers, Unsupported, cuda, native
@@ -54,7 +55,7 @@ def test_no_profile_has_managed_memory():
     named = {spec for suite in suites().values() for spec in suite.quick + suite.standard}
     assert not any(spec.startswith("managed") for spec in named)
     in_hot_load = {spec.partition(":")[0] for spec in suites()["hot_load"].standard}
-    assert in_hot_load == set(allocators.names()) - {"managed", "plugin"}
+    assert in_hot_load == set(allocators.names()) - set(hot_load.ONLY_WHEN_NAMED)
 
 
 def reuse_by_stream():

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from allocbench.benchmarks import hot_swap
 from commands import value
 
 from allocators.sizes import KiB, MiB
@@ -117,3 +118,32 @@ def test_swaps_are_averaged_over_the_models_and_marked_on_the_curve():
     assert slowest[[10, 53]] == pytest.approx([70e-9, 90e-9])
     assert np.flatnonzero(phases == 1).tolist() == [10, 50, 51, 52]
     assert np.flatnonzero(phases == 2).tolist() == [11, 12, 53, 54, 55, 56]
+
+
+def test_the_large_service_allocates_beside_its_swaps(cli, any_driver, workload):
+    suite = f"{SHORT},service=large"
+    rows = cli.measure("-s", suite, "-acuda-malloc", "-aslab", *workload, *any_driver)
+    assert [row["status"] for row in rows] == ["ok", "ok"], rows
+    assert "its requests use cudaMalloc" in rows[1]["notes"]["remark"]
+
+
+def test_the_large_service_has_3000_tensors_and_is_a_headline():
+    setup = Setup("cuda-malloc", {"service": "large"})
+    (case,) = suites()["hot_swap"].cases(setup)
+    assert (case.headline, [*map(len, hot_swap.shapes(setup, case))]) == (True, [3000])
+
+
+@pytest.mark.gpu
+def test_a_large_model_makes_cuda_malloc_stutter(cli):
+    plain, cached = cli.measure("-s", "hot_swap:service=large", "-acuda-malloc", "-abest-fit")
+    assert value(plain, "request_p99") > 3 * max(
+        value(plain, "control_p50"), value(cached, "request_p50")
+    )
+
+
+def test_a_pause_follows_each_swap():
+    pauses = []
+    swaps = Swaps([Step((0, 1), (1, 2), (2, 3), (3, 4))], lambda: pauses.append(len(swaps._log)))
+    swaps.advance(-1)
+    swaps.advance(-1)
+    assert pauses == [1, 2]

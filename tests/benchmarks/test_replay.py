@@ -197,3 +197,11 @@ def test_private_pools_are_entered_round_their_blocks_and_left_for_a_trim():
         *(call.use_pool(1), call.use_pool(0), call.trim(), call.use_pool(1), call.use_pool(0)),
         *(call.drop_pool(1), call.trim(), call.use_pool(2), call.use_pool(0)),
     ]
+
+
+def test_startup_does_not_wait_for_what_an_earlier_start_gave_back(cli):
+    """Here the second start is slow, as it is once an arena has been closed."""
+    driver = cli.driver(devices=1, slow="cuMemPoolCreate:300000@2")
+    specs = ["-aasync-pool:release=max,prime=8MiB", "-aasync-pool:release=max"]
+    rows = cli.measure(*driver, "-sreplay", "--workload", cli.model([4096] * 4), *specs)
+    assert [row["metrics"]["startup"]["value"] < 0.3 for row in rows] == [True, False]

@@ -1,7 +1,15 @@
+from unittest import mock
+
 import pytest
 from commands import value
+from remote import standin_site
 
 from allocators.sizes import GiB, MiB
+from allocbench.host import system
+from allocbench.measure import worker
+from allocbench.measure.meter import resident_bytes
+from allocbench.runner.plan import Planner
+from allocbench.runner.request import Request
 
 
 def test_transfers_cover_every_kind_of_memory(cli, any_driver):
@@ -57,3 +65,20 @@ def test_a_size_that_does_not_fit_costs_only_its_own_cases(cli, allocator, limit
         (True, "ok"),
         (False, lost),
     }
+
+
+def on_a_small_host(allocator):
+    host = mock.Mock(devices=(0,), free_bytes={0: GiB}, why_not_built=lambda spec: None)
+    with mock.patch.object(system, "memory_bytes", return_value=10 * MiB):
+        plan = Planner(Request(suites=["transfers"], allocators=[allocator]), host).plan()
+    before = resident_bytes()
+    _, *samples = worker.measure(plan.jobs[0], standin_site(0))
+    fitting = [row.params["bytes"] for row in plan.rows if not row.skipped]
+    return fitting, {sample.status for sample in samples}, resident_bytes() - before
+
+
+@pytest.mark.parametrize("allocator", ["pinned", "pageable"])
+def test_a_host_that_cannot_hold_the_largest_size_measures_the_others(on_standin, allocator):
+    fitting, found, taken = on_standin(on_a_small_host, allocator)
+    assert (fitting, found) == ([4096, 65536, MiB] * 3, {"ok"})
+    assert taken < 100 * MiB

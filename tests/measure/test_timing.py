@@ -10,7 +10,7 @@ from remote import standin_site
 
 from allocators import Allocator, OutOfMemory, Spec
 from allocators.backends.pageable import Pageable
-from allocbench.measure import loop, worker
+from allocbench.measure import loop, meter, worker
 from allocbench.measure.bench import Bench
 from allocbench.measure.suite import Case, Setup, suites
 from allocbench.measure.timing import Figures
@@ -142,3 +142,18 @@ def warmed_up_with(spec):
 )
 def test_a_library_is_warmed_up_without_its_large_first_block(on_standin, spec, settings):
     assert on_standin(warmed_up_with, spec) == settings
+
+
+def figures_if_resident(is_shown):
+    bench, _ = open_bench(Setup("host-pool"), standin_site(0))
+    with mock.patch.object(meter, "resident_bytes", meter.resident_bytes if is_shown else int):
+        suites()["transfers"].measure(
+            bench, Case({"work": "pin", "bytes": 8 << 20}), f := Figures()
+        )
+    return "peak_bytes" in f.metrics(), f.notes.get("memory")
+
+
+def test_memory_that_the_resident_set_does_not_show_has_no_figure(on_standin):
+    unseen = "not measured: the resident set doesn't show this memory"
+    assert on_standin(figures_if_resident, True) == (True, None)
+    assert on_standin(figures_if_resident, False) == (False, unseen)

@@ -37,9 +37,11 @@ SETTINGS = {
     "architecture": "the compute capability; 90 by default",
     "explain": "print the file and line of the rule behind each refused call",
     "no_pools": "no memory pools",
+    "no_host_pools": "no pools of host memory, as before CUDA 12.2",
     "no_vmm": "no virtual memory management",
     "no_host_register": "no cuMemHostRegister",
     "pool_copy_fault": "1 or context: the CUDA 11.2 fault, as copies.cpp defines it",
+    "slow_links": "a bit for each device whose copies to and from the host take 2 ms more a MiB",
     "drop_copies": "all, peer, h2d, d2h or d2d: these copies succeed and write nothing",
     # Each of these takes a comma-separated list. `@N` after an item starts it at the Nth call.
     "slow": "cuName:microseconds",

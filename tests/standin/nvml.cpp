@@ -8,6 +8,7 @@
 //   STANDIN_MEMORY         bytes a device
 //   STANDIN_NVML_DENY      if set, queries about a device are refused
 //   STANDIN_NVLINK_GROUP   NVLink joins runs of this many devices; if unset, NVML can't tell
+//   STANDIN_NARROW_LINKS   a bit for each device whose PCIe link has 4 lanes of its 16
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -120,6 +121,14 @@ API int nvmlDeviceGetMemoryInfo_v2(void*, Memory2* out) {
 API int nvmlDeviceGetUtilizationRates(void*, Utilization* out) {
   *out = {unsigned(atoi(setting("STANDIN_LOAD", busy() ? "100" : "0"))), 0};
   return permission();
+}
+
+static int answer(unsigned* out, unsigned value) { return *out = value, permission(); }
+API int nvmlDeviceGetCurrPcieLinkGeneration(void*, unsigned* out) { return answer(out, 5); }
+API int nvmlDeviceGetMaxPcieLinkGeneration(void*, unsigned* out) { return answer(out, 5); }
+API int nvmlDeviceGetMaxPcieLinkWidth(void*, unsigned* out) { return answer(out, 16); }
+API int nvmlDeviceGetCurrPcieLinkWidth(u64 device, unsigned* out) {
+  return answer(out, atoi(setting("STANDIN_NARROW_LINKS", "0")) >> (device - 1) & 1 ? 4 : 16);
 }
 
 API int nvmlDeviceGetPersistenceMode(void*, int* enabled) {

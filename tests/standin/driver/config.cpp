@@ -90,6 +90,8 @@ void read_config() {
   config.integrated = number("integrated");
   config.explain = number("explain");
   config.no_pools = number("no_pools");
+  config.no_host_pools = number("no_host_pools");
+  config.slow_links = number("slow_links");
   config.no_vmm = number("no_vmm");
   config.no_host_register = number("no_host_register");
   config.pool_copy_fault = choice("pool_copy_fault", {"1", "context"});

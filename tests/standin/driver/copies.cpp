@@ -89,6 +89,8 @@ static void copy(Route route, Mode mode, u64 target, u64 source, u64 nbytes, u64
     if (!to.usable(device) || !from.usable(device) || dropped(to, from)) return;
     Unlocked unlocked;
     memmove((void*)to.address, (void*)source, nbytes);
+    if (config.slow_links & device.bit() && to.on_host() != from.on_host())
+      usleep(2000 * nbytes / MiB);
   });
   if (waits) finish(copied), check(device);
 }

@@ -146,10 +146,22 @@ API(cuMemFree_v2, CONTEXT, u64 start) {
   check(current());
 }
 
-static void pin(Kind kind, u64 start, u64 nbytes, unsigned access) {
+static void make_resident(u64 start, u64 nbytes) {
   for (u64 at = start, page = getpagesize(); at < start + nbytes; at = round_up(at + 1, page))
     __atomic_fetch_add((volatile char*)at, 0, __ATOMIC_RELAXED);
   pinned_bytes += nbytes;
+}
+
+u64 take_pinned(u64 nbytes) {
+  u64 host_bytes = (u64)sysconf(_SC_PHYS_PAGES) * getpagesize();
+  require(nbytes <= std::min(config.pin_limit, host_bytes) - pinned_bytes, OUT_OF_MEMORY);
+  u64 start = take_addresses(nbytes);
+  return make_resident(start, nbytes), start;
+}
+
+void return_pinned(u64 start, u64 nbytes) { retire_addresses(start, nbytes), pinned_bytes -= nbytes; }
+
+static void add_pinned(Kind kind, u64 start, u64 nbytes, unsigned access) {
   add_block({kind, &current(), start, nbytes, nullptr, {}, nullptr, access});
 }
 
@@ -160,11 +172,9 @@ static void unpin(Kind kind, u64 start) {
 }
 
 API(cuMemHostAlloc, CONTEXT, u64* out, u64 nbytes, unsigned flags) {
-  u64 host_bytes = (u64)sysconf(_SC_PHYS_PAGES) * getpagesize();
   require(flags < 8);
-  require(nbytes <= std::min(config.pin_limit, host_bytes) - pinned_bytes, OUT_OF_MEMORY);
   *out = 0;
-  if (nbytes) pin(PINNED, *out = take_addresses(nbytes), nbytes, ~0u);  // with any flags
+  if (nbytes) add_pinned(PINNED, *out = take_pinned(nbytes), nbytes, ~0u);  // with any flags
 }
 API(cuMemAllocHost_v2, CONTEXT, u64* out, u64 nbytes) { cuMemHostAlloc_body(out, nbytes, 0); }
 API(cuMemFreeHost, CONTEXT, u64 start) {
@@ -179,7 +189,8 @@ API(cuMemHostRegister_v2, CONTEXT, u64 start, u64 nbytes, unsigned flags) {
   require(msync((void*)(start - offset), nbytes + offset, MS_ASYNC) == 0);  // is it mapped?
   require(!any_owned(start, nbytes), HOST_MEMORY_ALREADY_REGISTERED);
   require(nbytes <= config.pin_limit - pinned_bytes, OUT_OF_MEMORY);
-  pin(REGISTERED, start, nbytes, flags & PORTABLE ? ~0u : current().bit());
+  make_resident(start, nbytes);
+  add_pinned(REGISTERED, start, nbytes, flags & PORTABLE ? ~0u : current().bit());
 }
 
 API(cuMemHostUnregister, CONTEXT, u64 start) {

@@ -8,6 +8,7 @@ enum { THRESHOLD = 4, RESERVED, RESERVED_HIGH, USED, USED_HIGH };
 struct Pool {
   Device* device;
   unsigned access;
+  bool on_host = false;
   u64 attributes[USED_HIGH + 1] = {0, 1, 1, 1};
   bool destroyed = false;
   std::set<u64> chunks;
@@ -32,7 +33,7 @@ struct Pool {
     for (auto it = chunks.begin(); it != chunks.end() && attributes[RESERVED] > keep;) {
       u64 chunk = *it++;
       if (!idle.take_at(chunk, CHUNK)) continue;
-      return_memory(*device, chunk, CHUNK);
+      on_host ? return_pinned(chunk, CHUNK) : return_memory(*device, chunk, CHUNK);
       chunks.erase(chunk), count(RESERVED, -CHUNK);
     }
   }
@@ -43,14 +44,14 @@ struct Pool {
       if (u64 start = freeing[stream].ranges.take(nbytes)) return start;
     if (u64 start = idle.take(nbytes)) return start;
     u64 growth = round_up(nbytes, CHUNK);
-    if (growth > config.memory - device->used) {
+    if (!on_host && growth > config.memory - device->used) {
       // The real driver would make this stream wait for the others' frees.
       for (auto& [other, pending] : std::map(freeing)) finish(pending.last);
       collect();
       if (u64 start = idle.take(nbytes)) return start;
       trim(0);
     }
-    u64 start = take_memory(*device, growth);
+    u64 start = on_host ? take_pinned(growth) : take_memory(*device, growth);
     for (u64 offset = 0; offset < growth; offset += CHUNK) chunks.insert(start + offset);
     idle.give(start + nbytes, growth - nbytes), count(RESERVED, growth);
     return start;
@@ -63,6 +64,7 @@ static auto& all_pools = forever<std::set<shared_ptr<Pool>>>();  // with destroy
 static void require_pools() { require(!config.no_pools, NOT_SUPPORTED); }
 static shared_ptr<Pool> pool_at(u64 handle) { return require_pools(), pools.at(handle); }
 unsigned pool_access(const Pool& pool) { return pool.access; }
+bool Block::on_host() const { return pool ? pool->on_host : kind == PINNED || kind == REGISTERED; }
 static u64 footprint(u64 nbytes) { return round_up(nbytes, 512); }
 
 static u64 new_pool(Device& device) {
@@ -84,7 +86,12 @@ void settle_pools() {
 
 API(cuMemPoolCreate, INIT, u64* out, const Properties* properties) {
   require(properties->type == 1);
-  *out = new_pool(device_at(properties->location));
+  constexpr int HOST_NUMA = 3;
+  if (properties->location.type != HOST_NUMA)
+    return void(*out = new_pool(device_at(properties->location)));
+  require_pools();
+  require(!config.no_host_pools && properties->location.id == 0);  // the only node
+  *out = pools.add(*all_pools.emplace(new Pool{devices, 0, true}).first);  // open to the CPU alone
 }
 
 API(cuDeviceGetDefaultMemPool, INIT, u64* out, int device) {
@@ -118,8 +125,13 @@ API(cuMemPoolSetAttribute, INIT, u64 pool, int attribute, const void* in) {
 API(cuMemPoolSetAccess, INIT, u64 handle, const Access* changes, size_t count) {
   auto pool = pool_at(handle);
   unsigned access = pool->access;
-  change_access(access, *pool->device, changes, count);
-  require(access & pool->device->bit(), INVALID_DEVICE);
+  if (pool->on_host) {  // any device can reach the host
+    for (size_t i = 0; i < count; i++)
+      change_access(access, device_at(changes[i].location), changes + i, 1);
+  } else {
+    change_access(access, *pool->device, changes, count);
+    require(access & pool->device->bit(), INVALID_DEVICE);
+  }
   pool->access = access;
 }
 
@@ -130,7 +142,7 @@ API(cuMemPoolGetAccess, INIT, int* out, u64 pool, const Location* location) {
 API(cuMemAllocFromPoolAsync, CONTEXT, u64* out, u64 nbytes, u64 handle, u64 stream_handle) {
   auto pool = pool_at(handle);
   auto stream = stream_at(stream_handle);
-  require(nbytes <= config.memory, OUT_OF_MEMORY);
+  require(pool->on_host || nbytes <= config.memory, OUT_OF_MEMORY);
   *out = 0;
   if (!nbytes) return;
   *out = pool->take(stream.get(), footprint(nbytes));
@@ -149,7 +161,8 @@ API(cuMemAllocAsync_ptsz, CONTEXT, u64* out, u64 nbytes, u64 stream) {
 
 static void end_life(const Block& block) {
   live.erase(block.start);
-  scrub(block.start, block.nbytes);
+  if (block.on_host()) memset((void*)block.start, 0, block.nbytes);  // its pages stay pinned
+  else scrub(block.start, block.nbytes);
 }
 
 void free_pooled_now(shared_ptr<Block> block) {

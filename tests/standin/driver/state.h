@@ -43,8 +43,8 @@ inline u64 round_up(u64 n, u64 unit) { return (n + unit - 1) / unit * unit; }
 struct Config {
   int devices, peer_group, most_peers;
   string name, drop_copies, pool_copy_fault;
-  u64 serial, memory, pin_limit, largest_heap_block, no_concurrent_managed;
-  bool peers, mig, integrated, explain, no_pools, no_vmm, no_host_register;
+  u64 serial, memory, pin_limit, largest_heap_block, no_concurrent_managed, slow_links;
+  bool peers, mig, integrated, explain, no_pools, no_host_pools, no_vmm, no_host_register;
 };
 void read_config();
 int cuda_version();
@@ -72,7 +72,7 @@ struct Block {
   shared_ptr<void> backing = {};  // MAPPED: keeps the physical memory
   unsigned access = 0;            // MAPPED, PINNED, REGISTERED: a bit for each device
   bool touched = false;           // MANAGED: a kernel has been given it
-  bool on_host() const { return kind == PINNED || kind == REGISTERED; }
+  bool on_host() const;
 };
 using Blocks = std::map<u64, shared_ptr<Block>>;
 
@@ -174,6 +174,8 @@ u64 take_addresses(u64 nbytes);
 void retire_addresses(u64 start, u64 nbytes);
 u64 take_memory(Device& device, u64 nbytes);
 void return_memory(Device& device, u64 start, u64 nbytes);
+u64 take_pinned(u64 nbytes);
+void return_pinned(u64 start, u64 nbytes);
 void scrub(u64 start, u64 nbytes);
 shared_ptr<Block> block_at(Blocks& blocks, u64 address);
 shared_ptr<Block> disown(u64 start, std::initializer_list<Kind> kinds);

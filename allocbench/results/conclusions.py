@@ -1,0 +1,110 @@
+"""What a run shows across its rows, and no single table says."""
+
+from allocbench.results.ranking import BASELINE
+from allocbench.results.statistics import Estimate, median_interval
+from allocbench.store.run import Row, Run, Status
+from allocbench.text import units
+
+APART = 1.25
+"""The factor by which a device is slower when it stands apart. A lost PCIe generation or half of
+the lanes is a factor of 2, and one device's copies varied by under 2% within real runs."""
+_DIRECTIONS = {"h2d_seconds_per_gib": "from the host", "d2h_seconds_per_gib": "to the host"}
+_WAYS = {"registered": "registered first", "ring": "through a ring of pinned buffers"}
+
+
+def of_suite(run: Run, suite: str) -> list[str]:
+    finder = {"links": devices_apart, "hot_load": copy_or_allocator}.get(suite)
+    return finder(run) if finder else []
+
+
+def _estimate(row: Row, metric: str) -> Estimate:
+    return median_interval([each.value for each in row.values()[metric]])
+
+
+def _working(run: Run, suite: str, metric: str) -> list[Row]:
+    rows = (row for row in run.rows if row.suite == suite and row.status is Status.OK)
+    return [row for row in rows if metric in row.values()]
+
+
+def devices_apart(run: Run) -> list[str]:
+    """Names each device whose link is slower or narrower than those of the same model of GPU."""
+    models = {gpu.get("index"): gpu.get("name") for gpu in run.environment.get("gpus", ())}
+    groups: dict[object, list[Row]] = {}
+    for row in _working(run, "links", "h2d_seconds_per_gib"):
+        kind = models.get(row.params["device"]), row.allocator, row.params.get("copy_bytes")
+        groups.setdefault(kind, []).append(row)
+    found = {
+        row.params["device"]: f"GPU {row.params['device']} stands apart from its siblings: "
+        f"{'; '.join(faults)} ({row.notes.get('remark', 'its link is unknown')})."
+        for rows in groups.values()
+        for row in rows
+        if len(rows) > 1 and (faults := _faults(row, [each for each in rows if each is not row]))
+    }
+    return list(found.values())
+
+
+def _faults(row: Row, siblings: list[Row]) -> list[str]:
+    faults = []
+    for metric, direction in _DIRECTIONS.items():
+        # The faster quarter sets the pace, so that slow devices can't hide one another.
+        usual = sorted(_estimate(each, metric).value for each in siblings)[len(siblings) // 4]
+        if (own := _estimate(row, metric).value) > APART * usual:
+            rates = (units.digits(2**30 / seconds / 1e9) for seconds in (own, usual))
+            faults.append("it copies {} at {} GB/s, and they at {}".format(direction, *rates))
+    widest = max(each.notes.get("pcie_width") or 0 for each in siblings)
+    if (width := row.notes.get("pcie_width") or widest) < widest:
+        faults.append(f"its link has {units.count(width, 'lane')}, and theirs up to {widest}")
+    return faults
+
+
+def copy_or_allocator(run: Run) -> list[str]:
+    """Weighs what a better way to copy the weights saves against what a better allocator does."""
+    rows = _working(run, "hot_load", "load_with_weights")
+    times = {(r.allocator, r.params["weights"]): _estimate(r, "load_with_weights") for r in rows}
+    plain = [allocator for allocator, way in times if way == "pageable"]
+    allocator = BASELINE if BASELINE in plain or not plain else plain[0]
+    ways = [way for way in _WAYS if (allocator, way) in times]
+    if not (plain and ways):
+        return []
+    best = min(ways, key=lambda way: times[allocator, way].value)
+    before, after = times[allocator, "pageable"], times[allocator, best]
+    text = (
+        f"With {allocator}, a load takes {_time(before.value)} straight from pageable memory, and "
+        f"{_time(after.value)} {_WAYS[best]}."
+    )
+    pinned = {
+        row.allocator: _estimate(row, "warm_load_copy")
+        for row in _working(run, "hot_load", "warm_load_copy")
+        if row.memory == "device"
+    }
+    for rivals in (
+        pinned,
+        *({a: t for (a, w), t in times.items() if w == x} for x in ("pinned", best)),
+    ):
+        if allocator in rivals and len(rivals) > 1:
+            return [f"{text} {_weighed(_saving(before, after), allocator, rivals)}"]
+    return [text]
+
+
+def _saving(before: Estimate, after: Estimate) -> Estimate:
+    spans = before.value - after.value, before.low - after.high, before.high - after.low
+    return Estimate(*(max(0, each) for each in spans))
+
+
+def _weighed(copying: Estimate, allocator: str, rivals: dict[str, Estimate]) -> str:
+    other = min((name for name in rivals if name != allocator), key=lambda n: rivals[n].value)
+    allocating = _saving(rivals[allocator], rivals[other])
+    if copying.low > allocating.high:
+        answer = "The copy matters more than the allocator"
+    elif allocating.low > copying.high:
+        answer = "The allocator matters more than the copy"
+    else:
+        answer = "Neither the copy nor the allocator is shown to matter more"
+    return (
+        f"{answer}: copying so saves {_time(copying.value)}, and the best other allocator, "
+        f"{other}, saves {_time(allocating.value)}."
+    )
+
+
+def _time(seconds: float) -> str:
+    return units.figure(seconds, "seconds") if seconds else "nothing"
