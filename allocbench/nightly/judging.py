@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from allocbench.nightly import baselines
-from allocbench.store.run import Run
+from allocbench.store.run import Row, Run
 from allocbench.verdict.comparison import Comparison, Verdict, compare
+from allocbench.verdict.documents import some
 from allocbench.verdict.findings import Change, Finding, worst_first
 
 
@@ -34,13 +35,28 @@ def judged(made: Comparison, baseline: Sequence[Run], run: Run) -> tuple[Compari
         starting = {row.label for row in made.new_rows}  # for those, this is the first night
         rest = [c for c in made.changes if c.finding.fails or c.row_name not in starting]
         return replace(made, changes=rest).concluded(), True
-    if rows := made.new_rows:
-        unwatched = (
-            f"Rows that the baseline lacks: {len(rows)}, such as {rows[0].label}. "
-            f"`allocbench accept {run.facts.id[:8]}` starts a baseline with them."
-        )
-        return made.doubting(unwatched), False
+    if made.new_rows:
+        return made.doubting(_unwatched(made.new_rows, baseline, run)), False
     return made, False
+
+
+def _unwatched(rows: Sequence[Row], baseline: Sequence[Run], run: Run) -> str:
+    """Names the rows that the baseline can't judge: those whose work has changed, and new ones."""
+    known = {row.key for each in baseline for row in each.rows if row.values()}
+    kinds = {
+        "Rows whose work has changed since the baseline": [r for r in rows if r.key in known],
+        "Rows that the baseline lacks": [r for r in rows if r.key not in known],
+    }
+    named = (f"{kind} ({len(own)}): {_by_suite(own)}." for kind, own in kinds.items() if own)
+    return (
+        f"{' '.join(named)} `allocbench accept {run.facts.id[:8]}` starts a baseline with them; "
+        "until then only the other rows are judged."
+    )
+
+
+def _by_suite(rows: Sequence[Row]) -> str:
+    suites = dict.fromkeys(row.suite for row in rows)
+    return "; ".join(some((r.label for r in rows if r.suite == each), 3) for each in suites)
 
 
 def _with_failures_of(anchor: Comparison, made: Comparison) -> Comparison:

@@ -13,7 +13,7 @@ from allocbench.nightly import night as night_module
 from allocbench.runner import running
 from allocbench.runner.measuring import RunOptions
 from allocbench.runner.request import Request
-from allocbench.store.history import StoredRun
+from allocbench.store.history import History, StoredRun
 from allocbench.store.nights import Night
 from allocbench.store.run import Sample, Status
 from allocbench.text.document import markdown
@@ -180,3 +180,22 @@ def test_a_first_night_measures_its_noisiest_rows_again():
     ((_, rows),) = underway.taken
     assert "hot_load pageable" in rows
     assert len(rows) < 10
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "inconclusive"), (3, "fail")])
+def test_rows_whose_work_changed_are_named_and_the_rest_judged(night, factor, outcome):
+    def changed(day, factor=1):
+        run = tonight(day, "warm_load", factor)
+        for row in rows_of([run], "churn rmm-pool"):
+            row.workload_hash += "2"
+        return run
+
+    night(tonight(0))
+    run = changed(1, factor)
+    assert night(run).outcome == outcome
+    text = " ".join((night.results / "alpha" / "nightly.md").read_text().split())
+    assert "work has changed since the baseline (6): churn rmm-pool pattern=small," in text
+    assert f"allocbench accept {run.facts.id[:8]}" in text
+    assert "--without" not in text
+    baselines.mark(History(night.results).find(run.facts.id))
+    assert night(changed(3, factor)).outcome == "pass"
