@@ -31,6 +31,8 @@ class Question:
     """The limit is a cap that the process sets for itself."""
     doomed: tuple[str, ...] = ()
     """The settings that would not have got past the trace's failure."""
+    has_builds: bool = False
+    """The framework's own builds of allocators can be measured, and take the usual ones' place."""
 
     def __post_init__(self) -> None:
         if self.rate * self.kernel_us >= 1e6:
@@ -91,9 +93,19 @@ class Question:
                 else "at the same request, by its model"
             )
             return RuledOut(allocator, "out-of-memory", f"runs out of memory {how}")
+        if allocator not in (built := self.as_built(allocator), self.ran_on):
+            return RuledOut(allocator, "not-deployable", f"the program would get {built} instead")
         is_for_torch = not self.framework or self.framework.name == "torch"
         hazard = is_for_torch and remarks.hazard(self.workload.traces[0], allocator)
         return RuledOut(allocator, "unsafe", hazard) if hazard else None
+
+    def as_built(self, allocator: str) -> str:
+        framework = self.framework
+        return framework.as_built(allocator) if framework and self.has_builds else allocator
+
+    def own_builds(self) -> list[str]:
+        """The specs that `has_builds` is about."""
+        return [*map(self.framework.as_built, self.framework.builds)] if self.framework else []
 
     def deployable(self) -> list[str]:
         """The candidates that have a snippet, and meet no objection."""
@@ -113,6 +125,7 @@ class Question:
         pool sizes, which would be too small for the real program; nor does one cut short by a
         failure."""
         specs = table.candidates(peak_bytes=self.requested_bytes if self._knows_peak else None)
+        specs = [*map(self.as_built, specs)]
         unfit = FreeOrder.TOGETHER if self.workload.is_trace else None
         specs += [self.ran_on] if self.ran_on and self.ran_on not in specs else []
         return [spec for spec in specs if Spec.parse(spec).traits.free_order is not unfit]

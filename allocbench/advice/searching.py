@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from allocators import Spec
 from allocators.settings import name_of
 from allocators.sizes import MiB, format_size, round_up
 from allocbench.advice.answering import answer_from, default_of, undeployable
@@ -43,6 +44,8 @@ def search(
 ) -> Recommendation:
     """Answers from measurements on this host. `busy` says who else uses its GPUs."""
     limit, devices = question.memory_limit_bytes, question.workload.device_count
+    unbuilt = {spec: host.why_not_built(Spec.parse(spec)) for spec in question.own_builds()}
+    question = replace(question, has_builds=not any(unbuilt.values()))
     with tempfile.TemporaryDirectory() as scratch:
         searcher = Search(question, host, Path(scratch), timeout)
         run, confirmed = searcher.contest(question.deployable(), rounds)
@@ -64,6 +67,7 @@ def search(
     facts = replace(run.facts, disturbed=disturbed, complete=True, rounds=max(8, rounds))
     notes = [*labels.caveats(facts), *(text for text, applies in remarks.items() if applies)]
     untried = [RuledOut(name, "not-tried", reason) for name, reason in NEVER_TRIED.items()]
+    untried += [RuledOut(spec, "skipped", reason) for spec, reason in unbuilt.items() if reason]
     names = dict.fromkeys(map(name_of, question.candidates()))
     others = [undeployable(question, name) for name in names if not question.snippets(name)]
     return replace(
@@ -139,6 +143,7 @@ class Search:
             suites=[f"{suite},limit_bytes={limit}" if limit else suite for limit in limits],
             allocators=list(specs),
             workload_path=question.workload.name,
+            rounds=NARROWING.stop,
             timeout=self.timeout,
         )
         plan = Planner(request, self.host, question.workload.traces).plan()

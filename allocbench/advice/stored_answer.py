@@ -43,6 +43,8 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
 
 def _answer(question: Question, found: Run) -> Recommendation:
     name, is_foreign, notes = question.workload.name, not _is_own(question, found), []
+    ran = {row.allocator for row in found.rows if row.status is Status.OK}
+    question = replace(question, has_builds=ran.issuperset(question.own_builds()))
     if is_foreign:
         notes.append(
             f"No stored run has measured {name} under {found.rows[0].suite}. These "
@@ -152,7 +154,7 @@ def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
         for suite in ("replay",) if question.workload.is_trace else ("hot_swap", "hot_load"):
             cases: dict[str, list[Row]] = {}
             for row in run.rows:
-                plain = not row.params.keys() & {"scale", "limit_bytes"}
+                plain = not row.params.keys() & {"scale", "limit_bytes", "weights"}
                 if row.suite == suite and plain and row.params.get("service", "light") == "light":
                     cases.setdefault(row.case, []).append(row)
             for rows in cases.values():

@@ -22,6 +22,11 @@ def of(question: Question, choice: str) -> list[str]:
             notes.append(
                 f"The program's calls that empty its cache must be made to reach {choice}."
             )
+    else:
+        notes.append(
+            "The way in which weights are copied from a mapped file can matter more than the "
+            "allocator: `allocbench run -s hot_load:weights=all` weighs the two."
+        )
     notes += [f"In the file: {warning}." for trace in traces for warning in trace.warnings]
     if not question.framework:
         notes.append("Pass --framework to rank only what your service can deploy.")

@@ -1,7 +1,7 @@
 """What a framework declares: its default, its candidates, and a recipe for each allocator."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from allocators import Spec, SpecError, Unsupported
 
@@ -56,6 +56,15 @@ class Framework:
     """A Python expression for its current allocator, which shows if a program replaces ours."""
     parse: Callable[[str], Spec] = Spec.parse
     """A framework whose allocator is no backend of ours reads its own specs."""
+    builds: Mapping[str, str] = field(default_factory=dict)
+    """By the backend's name: the `build` that its programs get, if that is not the default."""
+
+    def as_built(self, allocator: str) -> str:
+        """Returns the spec of the same allocator as this framework's programs get it."""
+        name, _, settings = allocator.partition(":")
+        if name not in self.builds or "build=" in settings:
+            return allocator
+        return f"{name}:build={self.builds[name]}{',' * bool(settings)}{settings}"
 
     def shown_by(self, allocator: str) -> str | None:
         recipe = self.recipe(allocator)

@@ -242,10 +242,13 @@ def _rmm_caveats(spec: Spec) -> list[str]:
 
 
 def _rmm_pool_caveats(spec: Spec) -> list[str]:
+    if spec.settings.get("build") == "cpp":
+        return _rmm_caveats(spec)
     return [
         *_rmm_caveats(spec),
-        "allocbench times this pool through RMM's Python package, which in 26.10 formats a log "
-        "message in each call. Built from C++ it is faster, and holds the same memory.",
+        "Any time for this pool is that of RMM's Python package, which in 26.10 formats a log "
+        "message in each call. Built from C++, as rmm-pool:build=cpp, it is faster, and holds the "
+        "same memory.",
     ]
 
 
@@ -261,10 +264,11 @@ FRAMEWORK = Framework(
         "cuda-malloc": _own(_plain_lines, memory_caveats),
         "async-pool": _own(_async_lines, _async_caveats, ("release", "prime")),
         "best-fit": _own(_best_fit_lines, _best_fit_caveats, build=_BEST_FIT_BUILD),
-        "rmm-pool": _of_rmm(_rmm_lines, _rmm_pool_caveats, ("initial", "max")),
+        "rmm-pool": _of_rmm(_rmm_lines, _rmm_pool_caveats, ("initial", "max", "build")),
         "rmm-arena": _of_rmm(_rmm_lines, _rmm_caveats, ("size",)),
         "rmm-binning": _of_rmm(partial(_rmm_lines, bins=True), _rmm_caveats),
         "slab": _own(lambda spec: [_HEAD, _SLAB], memory_caveats, needs_edit=True),
     },
     offers=("slab", "best-fit"),
+    builds={"rmm-pool": "cpp"},
 )

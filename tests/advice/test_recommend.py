@@ -167,6 +167,28 @@ def test_stored_runs_answer_for_each_framework(stored):
     assert (torch.choice.allocator, torch.default_is_as_good) == ("torch", True)
 
 
+def test_cpp_gets_rmms_pool_as_it_is_built_from_cpp(cli):
+    rows = [row("cuda-malloc", 0.08, 100), row("rmm-pool", 0.001, 100)]
+    store(cli.results, [*rows, row("rmm-pool:build=cpp", 0.005, 100)])
+    cpp = from_stored(ask(framework="cuda"), cli.results)
+    assert cpp.choice.allocator == "rmm-pool:build=cpp"
+    assert "rmm::mr::pool_memory_resource" in cpp.snippets[0].code
+    assert "log message" not in text_of(cpp)
+    reasons = {each.allocator: each.reason for each in cpp.ruled_out}
+    assert reasons["rmm-pool"] == "the program would get rmm-pool:build=cpp instead"
+    assert from_stored(ask(framework="rmm"), cli.results).choice.allocator == "rmm-pool"
+
+
+@pytest.mark.parametrize(
+    ("has_builds", "spec"), [(True, "rmm-pool:build=cpp"), (False, "rmm-pool")]
+)
+def test_a_search_tries_one_build_of_the_pool(has_builds, spec):
+    pools = replace(ask(framework="cuda"), has_builds=has_builds).deployable()
+    plain, *sized = (each for each in pools if each.startswith("rmm-pool"))
+    assert (plain, len(sized)) == (spec, 4)
+    assert all(each.startswith(spec) and ("build" in each) == has_builds for each in sized)
+
+
 def test_nobody_is_told_to_leave_a_default_that_was_not_measured(stored):
     answer = from_stored(ask(framework="cupy"), stored)
     assert (answer.default_was_measured, answer.gain) == (False, None)
@@ -304,6 +326,7 @@ def test_the_smallest_limit_is_the_first_that_holds_the_pool(search):
     _, answer = search
     assert 0 <= answer["smallest_limit_bytes"] - answer["choice"]["peak_bytes"] <= 4 * MiB
     statuses = {each["allocator"]: each["status"] for each in answer["ruled_out"]}
+    assert statuses["rmm-pool:build=cpp"] == "skipped"
     assert [statuses[name] for name in ("rmm-pool", "torch", "managed")] == [
         "skipped",
         "not-deployable",
