@@ -44,6 +44,7 @@ class Growth(ab.Suite):
     ranked_across = ("strategy",)
     columns = ("startup", "fill", "read", "peak_bytes")
     standard = ("cuda-malloc", "async-pool:release=max", "rmm-pool", "vmm")
+    steady = True
     parsers = {"arrays": ab.whole(1, 10_000_000), "large_bytes": ab.positive_size}
     kernels = ("moves", "heap")
 

@@ -62,9 +62,8 @@ class HotLoad(ab.Suite):
         return [ab.Case({"weights": way}) for way in ab.loaders.WAYS if chosen in (way, "all")]
 
     def is_steady(self, setup: ab.Setup) -> bool:
-        return (
-            setup.traits.memory in (ab.Memory.PINNED, ab.Memory.MAPPED) and not setup.traits.caches
-        )
+        """Pinning takes seconds, and varies by a fifth of its limit."""
+        return setup.traits.memory in (ab.Memory.PINNED, ab.Memory.MAPPED)
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         nbytes = int(tensors(setup).sum())

@@ -24,6 +24,7 @@ class Links(ab.Suite):
     columns = ("d2h_seconds_per_gib",)
     standard = ("pinned",)
     parsers = {"copy_bytes": ab.positive_size}
+    steady = True
     only_when_named = True
     compares_allocators = False
     uses_all_lanes = True
@@ -35,9 +36,6 @@ class Links(ab.Suite):
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         return ab.Footprint(copy_bytes(setup), len(setup.devices) * copy_bytes(setup))
-
-    def is_steady(self, setup: ab.Setup) -> bool:
-        return True
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
         lane, nbytes = (

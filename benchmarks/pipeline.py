@@ -28,6 +28,7 @@ class Pipeline(ab.Suite):
     ranked_by = ("seconds_per_gib",)
     columns = ("ceiling_share", "peak_bytes")
     quick = ab.MAIN_STRATEGIES
+    steady = True
     parsers = {"elements": ab.whole(1), "chunk_bytes": ab.positive_size}
     uses_all_lanes = True
 

@@ -51,6 +51,7 @@ class Replay(ab.Suite):
     ranked_by = ("allocator_time",)
     columns = ("call_p99", "first_pass", "peak_bytes", "peak_over_requested", "growth_bytes")
     standard = (*ab.MAIN_STRATEGIES, "torch")
+    steady = True
     parsers = {
         "scale": ab.reshaping.scale_factor,
         "limit_bytes": ab.positive_size,

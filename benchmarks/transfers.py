@@ -51,6 +51,7 @@ class Transfers(ab.Suite):
     columns = ("seconds_per_gib", "peak_bytes", "copy_first", "copy_wins_at")
     quick = ("pageable", "pinned", "registered", "zero-copy", "cuda-malloc")
     standard = (*quick, "cupy-pinned", "host-caching:upstream=pinned")
+    steady = True
     parsers = {"max_bytes": ab.positive_size}
 
     def cases(self, setup: ab.Setup) -> list[ab.Case]:
@@ -73,9 +74,6 @@ class Transfers(ab.Suite):
         if setup.traits.caches and pins:
             return pins  # its blocks copy as its upstream's do
         return pins + moves(("h2d", "d2h", "both"), sizes(setup))
-
-    def is_steady(self, setup: ab.Setup) -> bool:
-        return setup.traits.memory is not ab.Memory.PAGEABLE
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         if case["work"] == "pin":

@@ -105,6 +105,8 @@ class Suite(ABC):
     """Otherwise it is about the host or the driver, and has no winner to name."""
     times_start: ClassVar[bool] = False
     """Its processes time CUDA's start, and leave the figures in `Bench.cold_start`."""
+    steady: ClassVar[bool] = False
+    """See `is_steady`."""
     parsers: ClassVar[Mapping[str, Parser]] = {}
     """For settings, as in `-s pipeline:elements=144000`."""
     kernels: ClassVar[tuple[str, ...]] = ()
@@ -132,7 +134,7 @@ class Suite(ABC):
     def is_steady(self, setup: Setup) -> bool:
         """Whether the allocator's figures vary so little, against their limits, that they need only
         `--steady-rounds`."""
-        return False
+        return self.steady
 
     def remedy(self, setup: Setup, share: float) -> str:
         """What to add to the message when only that share of the footprint is free."""

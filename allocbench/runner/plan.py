@@ -84,7 +84,8 @@ class Planner:
         for index, case in enumerate(cases, len(rows)):
             rows.append(row := self._row(suite, setup, case))
             row.memory = memory.value
-            row.rounds = self._request.fewer_rounds if suite.is_steady(setup) else None
+            if suite.is_steady(setup) and not setup.workload:  # the user's file may vary more
+                row.rounds = self._request.fewer_rounds
             row.skipped = self._misfit(suite, setup, suite.footprint(setup, case))
             if not row.skipped:
                 alone = case.alone or not setup.traits.resets

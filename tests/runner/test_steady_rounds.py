@@ -13,13 +13,13 @@ WORK = ["-stransfers:max_bytes=4KiB", "-acuda-malloc", "--rounds=4", "--steady-r
 
 def rounds_of(entry):
     rows = entry.load().rows
-    return {row.allocator: sorted(sample.round for sample in row.samples) for row in rows}
+    return {row.suite: sorted(sample.round for sample in row.samples) for row in rows}
 
 
 def test_they_are_spread_over_the_run_and_are_no_damage(cli):
-    cli("run", *WORK, "-apageable", *cli.driver(devices=1))
+    cli("run", *WORK, "-schurn:pattern=small", *cli.driver(devices=1))
     entry = History(cli.results).find(None)
-    assert rounds_of(entry) == {"cuda-malloc": [0, 2], "pageable": [0, 1, 2, 3]}
+    assert rounds_of(entry) == {"transfers": [0, 2], "churn": [0, 1, 2, 3]}
     for run in (entry.load(), entry.load_summary()):
         assert not compare([run], [run], Rule()).doubts
     run = entry.load()
@@ -31,7 +31,7 @@ def test_a_suspect_gets_every_round(cli):
     slow = cli.driver("b", "590.1", devices=1, slow="cuEventRecord:500")
     cli("run", *WORK, *cli.driver("a", devices=1), *slow, expect=1)
     for entry in History(cli.results).entries:
-        assert rounds_of(entry) == {"cuda-malloc": list(range(16))}
+        assert rounds_of(entry) == {"transfers": list(range(16))}
 
 
 def test_the_number_is_checked():
