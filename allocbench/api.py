@@ -19,6 +19,7 @@ from allocbench.errors import Exit, Refusal, parsed
 from allocbench.results import export, labels
 from allocbench.saving import check_writable
 from allocbench.store import opening
+from allocbench.store.ceilings import against_the_best
 from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, Unreadable
 from allocbench.store.history import StoredRun
 from allocbench.store.run import Run
@@ -162,7 +163,7 @@ def run(
         finished, exit_code = night.run_on_demand(request, options, rule, named)
     stored = [StoredRun.of(file.path) for file in finished.files]
     verdicts = [Judgement([each], {}, is_fleet=False) for each in finished.comparisons]
-    return Measured(stored, finished.runs[-1], verdicts, exit_code)
+    return Measured(stored, against_the_best(finished.runs[-1]), verdicts, exit_code)
 
 
 def load(path: StrPath = "results", run: str | None = None) -> Results:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from allocbench.errors import Refusal
+from allocbench.store.ceilings import against_the_best
 from allocbench.store.files import Unreadable
 from allocbench.store.history import History, StoredRun
 from allocbench.store.run import Run
@@ -38,10 +39,11 @@ def skipping_damage(history: History, read: Callable[[], T]) -> T:
 
 
 def load(entry: StoredRun) -> Run:
+    """The run as its readers get it, with the figures that rest on all of its processes."""
     run = entry.load()
     for warning in run.warnings:
         LOG.warning(warning)
-    return run
+    return against_the_best(run)
 
 
 def named_run(history: History, name: str | None) -> Run:

@@ -177,7 +177,7 @@ def replay(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
 
 
 def pipeline(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
-    """The suite measures its own ceiling, in the same process."""
+    """The suite measures a ceiling in each process, and the best of those counts."""
     pairs = []
     for allocator in random.sample(PIPELINE_ALLOCATORS, len(PIPELINE_ALLOCATORS)):
         setup, what = Setup(allocator), f"pipeline with {allocator}"
@@ -195,7 +195,8 @@ def pipeline(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
             pairs.append(Pair(rate, rate / figures["ceiling_share"].value, "two-way copy", variant))
     if not pairs:
         raise Failed("no allocator is left")
-    yield from (("pipeline", pair) for pair in pairs)
+    ceiling = max(pair.theirs for pair in pairs)
+    yield from (("pipeline", pair._replace(theirs=ceiling)) for pair in pairs)
 
 
 def cache_hit(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:

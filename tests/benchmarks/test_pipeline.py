@@ -1,7 +1,9 @@
 import pytest
 from commands import value
+from real_nights import ROOT, copy, real
 
 from allocators.sizes import MiB
+from allocbench.store.ceilings import against_the_best
 
 
 @pytest.mark.parametrize(
@@ -23,3 +25,25 @@ def test_two_lanes_on_one_gpu_say_so(cli, any_driver):
     )
     assert {(r["status"], r["params"]["lanes"]) for r in results} == {("ok", "same device")}
     assert "lanes=same device" in cli("show").stdout
+
+
+def test_every_share_of_a_real_run_is_of_its_best_ceiling(here):
+    """Five of rmm-pool's eight processes timed a slow ceiling, which made its share 104%."""
+    rows = here.json("show", "d55433ab", "--results", ROOT / "results")["results"]
+    shares = {
+        (row["allocator"], *row["params"].values()): row["metrics"]["ceiling_share"]
+        for row in rows
+        if row["suite"] == "pipeline"
+    }
+    assert shares["rmm-pool", "pinned", 4 * MiB]["value"] == pytest.approx(0.89, abs=0.005)
+    assert max(max(each["samples"]) for each in shares.values()) < 0.91
+
+
+def test_a_ceiling_that_a_pipeline_beat_gives_no_share():
+    run = copy(real("d55433ab"), 0)
+    run.rows[:] = [row for row in run.rows if row.key[:2] == ("pipeline", "rmm-pool")]
+    for row in run.rows:
+        del row.samples[1:]
+    assert {tuple(row.values()) for row in against_the_best(run).rows} == {
+        ("peak_bytes", "seconds_per_gib")
+    }
