@@ -1,11 +1,12 @@
 """The driver's stream-ordered pool of pinned host memory, on the device's NUMA node."""
 
+import os
 from typing import Any
 
 from allocators import cuda
 from allocators.backends.async_pool import AsyncPool
 from allocators.base import FreeOrder, Memory, Traits
-from allocators.errors import CudaError, Unsupported
+from allocators.errors import CudaError, OutOfMemory, Unsupported
 from allocators.settings import UNLIMITED, size_or_max
 
 _INVALID_VALUE = 1
@@ -27,6 +28,11 @@ class HostPool(AsyncPool):
             if error.code == _INVALID_VALUE:  # an older driver knows of no such location
                 raise Unsupported(f"the driver has no pools of host memory ({error})") from error
             raise
+
+    def _allocate(self, nbytes: int, stream: int) -> int:
+        if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"):  # lest it try
+            raise OutOfMemory(f"allocating {nbytes} bytes: more than the host has")
+        return super()._allocate(nbytes, stream)
 
     def _locate(self, location: Any) -> None:
         location.type = cuda.bindings().CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST_NUMA
