@@ -36,13 +36,13 @@ def with_chart(document: Document, chart: Chart) -> str:
 def _peaks(answer: Recommendation) -> Chart:
     names, peaks = [o.allocator for o in answer.options], [o.peak_bytes for o in answer.options]
     sizes, palette = [units.figure(peak, "bytes") for peak in peaks], Palette()
-    with plots.drawing(1, 1, 0.8 + 0.28 * len(names)) as drawing:
+    with plots.drawing([plots.rows_inches(names)]) as drawing:
         (panel,) = drawing.panels
         for row, (name, peak, size) in enumerate(zip(names, peaks, sizes, strict=True)):
-            panel.barh(row, peak, 0.7, color=palette[name].colour)
+            panel.barh(row, peak, 0.7, **plots.stroke(palette[name]))
             plots.write_beside(panel, peak, row, size)
         plots.name_rows(panel, names)
-        plots.linear_axis(panel.xaxis, "bytes", max(peaks), "predicted peak")
+        plots.linear_axis(panel.xaxis, "bytes", 1.25 * max(peaks), "predicted peak")
     table = Table(["allocator", "peak"], [*map(list, zip(names, sizes, strict=True))], (1,))
     return Chart("The choice among the others", "The choice is first.", drawing.svg, table)
 
@@ -52,7 +52,7 @@ def trade_off(
 ) -> Chart:
     """Draws the deciding figure against memory. The first point is the choice."""
     choice, palette = points[0], Palette()
-    with plots.drawing(1, 1, 4) as drawing:
+    with plots.drawing([3.4]) as drawing:
         (panel,) = drawing.panels
         top = plots.without_outlier([each.peak_bytes for each in points], 4)
         for each in points:
@@ -63,7 +63,7 @@ def trade_off(
             drawing.explain(each.name, look)
         if choice.peak_bytes <= top:
             plots.write_beside(panel, choice.figure, choice.peak_bytes, "the choice")
-        plots.log_axis(panel.xaxis, unit, (each.figure for each in points), metric, 0.12)
+        plots.log_axis(panel.xaxis, unit, (each.figure for each in points), metric, 0.3)
         plots.linear_axis(panel.yaxis, "bytes", top, "peak")
     lines = [
         [each.name, units.figure(each.figure, unit), units.figure(each.peak_bytes, "bytes")]

@@ -1,6 +1,7 @@
 """The answer of `recommend`, as data, as JSON and as a document."""
 
 import math
+import re
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, Self
@@ -15,6 +16,9 @@ from allocbench.results.statistics import ratio_interval
 from allocbench.store.run import Status
 from allocbench.text import units
 from allocbench.text.document import Code, Document, Heading, Table
+
+_RATIOS = re.compile(r"[\d.,]+× the ")
+"""Starts a reason that says no more than the table does."""
 
 
 class Basis(StrEnum):
@@ -158,7 +162,8 @@ def document(answer: Recommendation) -> Document:
         heading = Heading(f"For {FRAMEWORKS[snippet.framework].title}")
         parts += [heading, Code(snippet.code, snippet.language), *snippet.caveats]
     heading = Heading("Time against memory" if answer.metric else "Predicted peaks")
-    parts += [heading, _trade_off(answer), *ruled_out(answer.ruled_out)]
+    unlisted = [each for each in answer.ruled_out if not _RATIOS.match(each.reason)]
+    parts += [heading, _trade_off(answer), *ruled_out(unlisted)]
     return [*parts, Heading("Confirm it"), answer.confirm]
 
 

@@ -5,8 +5,9 @@
   /* The site writes <b/> for <b></b>, which jQuery stopped reading in 3.5. */
   $.htmlPrefilter = (html) => html.replace(/<(?!br\b)(\w+)([^<>]*)\/>/g, "<$1$2></$1>");
 
-  /* blueimp-md5: the site only needs a stable key for each regression that a reader hides. */
-  window.md5 = encodeURIComponent;
+  /* blueimp-md5: the site only needs a stable key for each regression that a reader hides. It
+     uses that as an element's id, so the key is the text in hexadecimal. */
+  window.md5 = (text) => [...text].map((letter) => letter.codePointAt(0).toString(16)).join("");
 
   /* stupid-table-plugin: sorts a table by the column whose heading is clicked. */
   const orders = {
@@ -15,10 +16,12 @@
   };
 
   $.fn.stupidtable = function (more) {
-    return this.data("orders", { ...orders, ...more }).on("click", "th[data-sort]", function () {
-      $(this).stupidsort();
-    });
+    return this.data("orders", { ...orders, ...more, ...$.fn.stupidtable.overrides })
+      .on("click", "th[data-sort]", function () {
+        $(this).stupidsort();
+      });
   };
+  $.fn.stupidtable.overrides = {};
 
   $.fn.stupidsort = function (wanted) {
     const table = this.closest("table");
@@ -31,8 +34,11 @@
     const sign = direction === "asc" ? 1 : -1;
     body.append(body.children().get().sort((a, b) => sign * order(key(a), key(b))));
     this.data("direction", direction).siblings().removeData("direction");
-    /* Later, as the plugin does: the site sorts a table before it has put it in the page. */
-    setTimeout(() => table.trigger("aftertablesort", { column, direction }));
+    this.parent().children().removeClass("asc desc");
+    this.addClass(direction);
+    /* The site answers with a step in the browser's history. After a sort that it made itself, that
+       step would undo each press of Back. */
+    if (!wanted) table.trigger("aftertablesort", { column, direction });
     return this;
   };
 

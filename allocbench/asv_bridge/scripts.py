@@ -16,6 +16,8 @@ _FILES = {
     "bootstrap.css": ("XStatic-bootswatch", "*/cerulean/bootstrap.min.css"),
 }
 _SHIMS = ("asv_shims.js", "asv_shims.css")
+_LAST = "asv_site.js"
+_PHONES = '<meta name="viewport" content="width=device-width, initial-scale=1">'
 _REMOTE = re.compile(r'<script src="https://[^>]*></script>|<link [^>]*href="https://[^>]*>')
 
 
@@ -29,11 +31,15 @@ def _installed(package: str, pattern: str) -> bytes:
         ) from None
 
 
+def _ours(name: str) -> bytes:
+    return resources.files(__package__).joinpath(name).read_bytes()
+
+
 def bundle(site: Path) -> None:
     contents = {name: _installed(*source) for name, source in _FILES.items()}
-    contents |= {name: resources.files(__package__).joinpath(name).read_bytes() for name in _SHIMS}
+    contents |= {name: _ours(name) for name in _SHIMS}
     (site / "vendor").mkdir()
-    for name, content in contents.items():
+    for name, content in (contents | {_LAST: _ours(_LAST)}).items():
         (site / "vendor" / name).write_bytes(content)
     tags = "\n".join(
         f'<script src="vendor/{name}"></script>'
@@ -43,4 +49,8 @@ def bundle(site: Path) -> None:
     )
     for page in site.glob("*.html"):
         text = _REMOTE.sub(tags, page.read_text("utf-8"), count=1)
+        if page.name == "index.html":
+            text = text.replace(
+                "</head>", f'<script src="vendor/{_LAST}"></script>{_PHONES}</head>'
+            )
         page.write_text(_REMOTE.sub("", text), "utf-8")

@@ -16,6 +16,7 @@ from allocbench.cli import (
     doctor,
     exec,
     groups,
+    help_pages,
     inspect,
     nightly,
     recommend,
@@ -38,24 +39,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_SUMMARIES: dict[Callable[..., None], str] = {
-    trial.trial: "Run your program on each allocator, and say which to deploy.",
-    run.run: "Measure, and print each suite's ranking.",
-    show.show: "Print a stored run.",
-    doctor.doctor: "Say what can run here, and how the driver behaves.",
-    inspect.inspect: "Say what a model, trace or log holds.",
-    record.record: "Record any CUDA program's allocations.",
-    exec.exec: "Run an unmodified program on another allocator.",
-    recommend.recommend: "Search allocators, and print a configuration.",
-    compare.compare: "Give the verdict on two runs or two drivers.",
-    accept.accept: "Make a run its host's baseline for `nightly`.",
-    report.report: "Write one web page of all results.",
-    nightly.nightly: "Run, compare and report, unattended.",
-}
-for command, summary in _SUMMARIES.items():
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(trial.trial, run.run, show.show, doctor.doctor, inspect.inspect, record.record, exec.exec),
+    *(recommend.recommend, compare.compare, accept.accept, report.report, nightly.nightly),
+)
+for command in _COMMANDS:
+    about = help_pages.COMMANDS[command.__name__]
     # What follows a program's name is that program's own.
     settings = {"allow_interspersed_args": command not in (record.record, exec.exec, trial.trial)}
-    app.command(short_help=summary, context_settings=settings)(groups.expanded(command))
+    app.command(
+        cls=help_pages.Command,
+        short_help=about.summary,
+        epilog=about.epilog,
+        context_settings=settings,
+    )(groups.expanded(command))
 
 
 def _print_version(asked: bool) -> None:

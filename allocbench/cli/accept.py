@@ -9,7 +9,7 @@ from allocbench.cli.options import DEFAULT_RESULTS
 
 
 def accept(
-    run: Annotated[str, Argument(help="A run's id or file, HOST or HOST@DRIVER.")],
+    run: Annotated[str, Argument(metavar="RUN", help="A run's id or file, HOST or HOST@DRIVER.")],
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Make a run the start of its host's baseline for `nightly`."""

@@ -13,8 +13,11 @@ from allocbench.cli.options import DEFAULT_RESULTS
 
 
 def compare(
-    old: Annotated[str, Argument(help="A run, HOST@DRIVER, or a driver's version for the fleet.")],
-    new: Annotated[str, Argument(help="The same, for the side that is on trial.")],
+    old: Annotated[
+        str,
+        Argument(metavar="OLD", help="A run, HOST@DRIVER, or a driver's version for the fleet."),
+    ],
+    new: Annotated[str, Argument(metavar="NEW", help="The same, for the side that is on trial.")],
     hosts: Annotated[
         str | None, Option("--hosts", metavar="GLOB", help="The part of the fleet to compare.")
     ] = None,

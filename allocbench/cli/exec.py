@@ -24,10 +24,7 @@ def exec(
         bool, Option("--print-env", help="Print the variables that do the same, and run nothing.")
     ] = False,
 ) -> None:
-    """Run an unmodified CUDA program on another allocator, and exit as it does.
-
-    Example: allocbench exec -a best-fit -- ./server --port 8000
-    """
+    """Run an unmodified CUDA program on another allocator, and exit as it does."""
     from allocbench.launch import executing
 
     if print_env:

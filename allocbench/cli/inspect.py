@@ -9,7 +9,9 @@ from allocbench.cli import options
 
 
 def inspect(
-    file: Annotated[Path, Argument(help="A model, a trace, a snapshot, a log or a table.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A model, a trace, a snapshot, a log or a table.")
+    ],
     json: options.Json = False,
     html: Annotated[
         Path | None,

@@ -13,7 +13,7 @@ from allocbench.cli.options import DEFAULT_RESULTS
 def recommend(
     files: Annotated[
         list[Path] | None,
-        Argument(help="A trace, or models; by default, a model of 3,000 tensors."),
+        Argument(metavar="FILE", help="A trace, or models; by default, a model of 3,000 tensors."),
     ] = None,
     goal: Annotated[
         str, Option("--goal", metavar="latency|memory|balanced", help="What to save.")

@@ -26,10 +26,7 @@ def record(
         bool, Option("--from-logs", help="COMMAND is a folder of logs that had to be kept.")
     ] = False,
 ) -> None:
-    """Record an unmodified CUDA program's allocations, and exit as it does.
-
-    Example: allocbench record -o service.trace -- python service.py
-    """
+    """Record an unmodified CUDA program's allocations, and exit as it does."""
     from allocbench.launch import recording
 
     if from_logs:

@@ -23,14 +23,14 @@ def run(
         str | None, Option("--new", metavar="SPEC", help="The one to judge against --old.")
     ] = None,
 ) -> None:
-    """Measure, record through asv, and print each suite's ranking.
+    """Measure, record through asv, and say what to deploy for each kind of work.
 
     The profile is quick, or standard with --program, unless one is named. `allocbench doctor` lists
     the suites and the allocators. With several of --driver or of --python, or with --old and --new,
     end with the verdict on each against the first.
     """
     from allocbench import api
-    from allocbench.results import run_tables
+    from allocbench.report import run_text
     from allocbench.text import document, terminal
     from allocbench.verdict import documents
 
@@ -65,7 +65,7 @@ def run(
     )
     runs = [each.latest for each in measured]
     for each in runs:
-        run_tables.print_run(each)
+        run_text.print_run(each)
         terminal.say()
     document.show(documents.verdicts([each.comparisons[0] for each in measured.verdicts], runs))
     raise typer.Exit(measured.exit_code)

@@ -43,10 +43,7 @@ def trial(
     ] = None,
     results: options.Results = options.DEFAULT_RESULTS,
 ) -> None:
-    """Run your own program under each candidate allocator, and say which to deploy.
-
-    Example: allocbench trial --same 'checksum: .*' -- ./service --input sample.bin
-    """
+    """Run your own program under each candidate allocator, and say which to deploy."""
     began = time.monotonic()
     from allocators.settings import one_of, positive_size
     from allocbench.advice.choosing import Goal

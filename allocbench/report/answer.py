@@ -1,19 +1,37 @@
-"""The first screen: the fastest allocator for each kind of work, and what it costs."""
+"""The answer for each kind of work, in sentences: what to deploy, its gain, its cost and how."""
 
+import shlex
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 
 from allocbench.measure.suite import Suite, suites
-from allocbench.report.blocks import Pick, Picks
-from allocbench.report.palette import Palette
+from allocbench.report import glossary
+from allocbench.report.choice import Choice, choose
 from allocbench.report.suite_results import SuiteResults
 from allocbench.results import labels
-from allocbench.results.ranking import BASELINE, Gap, Ranking, Standing, rank, usual_reference
-from allocbench.results.run_tables import contender, estimate, on_host
-from allocbench.store.run import PROGRAM, SAME_DEVICE, Status
+from allocbench.results.ranking import TIE_MARGIN, Gap, Standing, rank
+from allocbench.results.run_tables import contender, on_host
+from allocbench.store.run import PROGRAM, SAME_DEVICE, Row, Status
 from allocbench.text import units
+from allocbench.verdict.documents import some
 
-CASES_A_SUITE = 2
+_OTHER_CASES = 2
+_FELT_SHARE = 0.01  # of a program's time; a saving on each call is given as the rate that it takes
+
+
+@dataclass
+class Answer:
+    suite: str
+    work: str
+    subject: str
+    """The program, model or trace, and the case."""
+    allocator: str
+    headline: str
+    sentences: list[str]
+    line: str | None
+    """Turns the allocator on."""
+    marks: list[str]
+    """What a reader must know before trusting it."""
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -26,93 +44,196 @@ def gives_an_answer(results: SuiteResults) -> bool:
     return not results.described.measures_links or results.common.get("lanes") != SAME_DEVICE
 
 
-def picks(found: Iterable[SuiteResults], palette: Palette) -> Picks:
-    lines = []
-    for results in filter(gives_an_answer, found):
-        for_kernels = {ranking.case for ranking in results.headlines if not ranking.host_only}
-        shown = [r for r in results.headlines if not (r.host_only and r.case in for_kernels)]
-        if len(shown) == 1:
-            shown += _by_other_times(results, shown[0])
-        lines += [pick(results, ranking, palette) for ranking in shown[:CASES_A_SUITE]]
-    return Picks(lines)
+def answers(found: Iterable[SuiteResults]) -> list[Answer]:
+    return [_answer(each) for each in found if each.rankings and gives_an_answer(each)]
 
 
-def _by_other_times(results: SuiteResults, ranking: Ranking) -> list[Ranking]:
-    """Ranks the same rows by each other headline time. A warm load's winner may be slow cold."""
-    rows, reference = [each.row for each in ranking.standings], usual_reference(results.run.rows)
-    return [
-        replace(ranking, metric=name, standings=rank(rows, name, reference))
-        for name in results.info.headline_times
-        if name not in results.info.ranked_by and all(name in row.values() for row in rows)
+def without_answer(found: Iterable[SuiteResults]) -> list[str]:
+    idle = ", ".join(each.suite for each in found if not gives_an_answer(each))
+    return [f"No answer from {idle}: the lanes were on the same device, with no link."] * bool(idle)
+
+
+def _answer(results: SuiteResults) -> Answer:
+    shown = [r for r in results.leading if not r.host_only] or results.leading
+    if not any(len(ranking.standings) > 1 for ranking in shown):  # as among kinds of host memory
+        shown = results.leading
+    first, *others = (choose(results, ranking) for ranking in shown)
+    others = [each for each in others if len(each.ranking.standings) > 1]
+    row = first.chosen.row
+    sentences = [
+        _gain(results, first),
+        _memory(results, first),
+        *_other_times(results, first),
+        *_rivals(results, first),
+        *(_other_case(results, first, each) for each in others[:_OTHER_CASES]),
     ]
-
-
-def pick(results: SuiteResults, ranking: Ranking, palette: Palette) -> Pick:
-    best, metric, info = ranking.standings[0], ranking.metric, results.info
-    rival, time = _rival(ranking), estimate(best.row, metric)
-    assert time is not None
-    return Pick(
-        results.described.title or results.suite,
-        results.case(best.row),
+    line = _line(results, first)
+    if not (line or first.keeps_the_default) and len(first.ranking.standings) > 1:
+        sentences.append("It needs a change to your code.")
+    return Answer(
         results.suite,
-        contender(best.row, info),
-        palette[best.row.allocator].colour,
-        labels.title(metric),
-        units.figure(time.value, info.metrics[metric].unit, metric),
-        _gain(results, best, rival),
-        _memory(best, rival),
-        _marks(results, ranking),
-        _with_weights(metric, best, rival),
+        results.described.title or results.suite,
+        results.subject(row.params),
+        row.allocator,
+        _headline(results, first),
+        [*filter(None, sentences)],
+        line,
+        _marks(results, first),
     )
 
 
-def _rival(ranking: Ranking) -> Standing | None:
-    """Returns the baseline, or the runner-up if the baseline wins or is absent."""
-    others = ranking.standings[1:]
-    baselines = (each for each in others if each.row.allocator == BASELINE and each.ratio == 1)
-    return next(baselines, others[0] if others else None)
+def _name(results: SuiteResults, standing: Standing) -> str:
+    name = contender(standing.row, results.info)
+    is_program = results.suite == PROGRAM and name == "default"
+    return "the program as it is" if is_program else name
 
 
-def _gain(results: SuiteResults, best: Standing, rival: Standing | None) -> str:
+def _headline(results: SuiteResults, choice: Choice) -> str:
+    name = _name(results, choice.chosen)
+    if len(choice.ranking.standings) == 1:
+        return f"Only {name} was measured"
+    if choice.keeps_the_default:
+        return f"A tie: keep {name}" if _ties(choice) else f"Keep {name}"
+    is_per_call = choice.ranking.metric.startswith("per_call") and choice.default
+    return f"Use {name}" + (" where calls are frequent" if is_per_call else "")
+
+
+def _ties(choice: Choice) -> list[Standing]:
+    """Those that are shown to be level with the chosen one, and not only too noisy to tell."""
+    everyone = [choice.chosen, *choice.level]
+    if any(each.gap is Gap.UNRESOLVED for each in everyone if each is choice.chosen):
+        return []
+    return [each for each in choice.level if each.gap is not Gap.UNRESOLVED]
+
+
+def _rival(choice: Choice) -> Standing | None:
+    """The default; or the fastest of the others, if the default is chosen or absent. Where there
+    is no default and the others are level, it is the first that is not."""
+    if choice.default and not choice.keeps_the_default:
+        return choice.default
+    others = [each for each in choice.ranking.standings if each.row is not choice.chosen.row]
+    slower = [each for each in others if not any(each.row is tied.row for tied in choice.level)]
+    return next(iter(others if choice.default else slower or others), None)
+
+
+def _gain(results: SuiteResults, choice: Choice) -> str:
+    metric, chosen, rival = choice.ranking.metric, choice.chosen, _rival(choice)
+    if metric.startswith("1/"):  # a user's own metric that is better when higher
+        metric = metric.removeprefix("1/")
+    text = f"{_capital(labels.title(metric))}: {results.figure(chosen.row, metric)}"
     if rival is None:
-        return "nothing else was measured"
-    name = contender(rival.row, results.info)
-    if rival.place == 1:
-        return f"{'ties with' if rival.gap is Gap.TIE else 'not shown to beat'} {name}"
-    return f"{units.digits(rival.score / best.score)}× as fast as {name}"
+        return f"{text}."
+    text += f", against {results.figure(rival.row, metric)} with {_name(results, rival)}"
+    saved = rival.score - chosen.score
+    if choice.keeps_the_default or saved < TIE_MARGIN * chosen.score:
+        return f"{text}."
+    if metric.startswith("per_call"):
+        rate = float(f"{_FELT_SHARE / saved:.2g}")
+        return f"{text}. That saves {_FELT_SHARE:.0%} of the time at {rate:,.0f} calls a second."
+    if metric != choice.ranking.metric:
+        return f"{text}, or {saved / chosen.score:.0%} more."
+    share = saved / rival.score
+    return f"{text}, or {share:.{0 if share < 0.99 else 1}%} less."
 
 
-def _with_weights(metric: str, best: Standing, rival: Standing | None) -> str:
-    """Gives both times with weights, as copying takes most of a load and may reverse the order."""
-    found = (each and estimate(each.row, labels.with_weights(metric)) for each in (best, rival))
-    times = [units.figure(each.value, "seconds") for each in found if each]
-    return f"with weights, {' vs '.join(times)}" if len(times) == 2 else ""
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
-def _memory(best: Standing, rival: Standing | None) -> str:
-    peak, theirs = estimate(best.row, "peak_bytes"), rival and estimate(rival.row, "peak_bytes")
-    if peak is None:
-        return "–"
-    text = units.figure(peak.value, "bytes") + (" on the host" if on_host(best.row) else "")
-    if rival and theirs:
-        text += f" vs {units.figure(theirs.value, 'bytes')}"
-        text += " on the host" if on_host(rival.row) else ""
-    return text
+def _peak(results: SuiteResults, row: Row) -> str:
+    text = results.figure(row, "peak_bytes")
+    return f"{text} on the host" if text and on_host(row) else text
 
 
-def _marks(results: SuiteResults, ranking: Ranking) -> list[str]:
-    best, *others = ranking.standings
-    marks = results.marks(best.row)
-    if remark := best.row.notes.get("remark"):
+def _memory(results: SuiteResults, choice: Choice) -> str:
+    if not (peak := _peak(results, choice.chosen.row)):
+        return ""
+    theirs = _peak(results, rival.row) if (rival := _rival(choice)) else ""
+    against = "" if not theirs else ", the same" if theirs == peak else f", against {theirs}"
+    return f"Peak memory: {peak}{against}."
+
+
+def _other_times(results: SuiteResults, choice: Choice) -> list[str]:
+    """Gives the ranked time if the answer goes by another, and any headline time that the choice
+    makes worse: a warm load's winner may be slow cold."""
+    rival, ranking, row = _rival(choice), choice.ranking, choice.chosen.row
+    if rival is None or choice.keeps_the_default:
+        return []
+    lines = []
+    for name in dict.fromkeys((*results.info.ranked_by, *results.info.headline_times)):
+        ours, theirs = results.figure(row, name), results.figure(rival.row, name)
+        if name == ranking.metric or not (ours and theirs):
+            continue
+        ahead, behind = rank([row, rival.row], name, ranking.speed)
+        if behind.row is row and behind.place > ahead.place:
+            lines.append(f"But its {labels.title(name)} is worse: {ours}, against {theirs}.")
+        elif name in results.info.ranked_by:
+            lines.append(f"The {labels.title(name)} itself: {ours}, against {theirs}.")
+    return lines
+
+
+def _rivals(results: SuiteResults, choice: Choice) -> list[str]:
+    lines, metric, ties = [], choice.ranking.metric.removeprefix("1/"), _ties(choice)
+    if ties:
+        lines.append(f"It ties with {some((_name(results, each) for each in ties), 3)}.")
+    if unsure := [_name(results, each) for each in choice.level if each not in ties]:
+        lines.append(f"More rounds are needed to tell it from {some(unsure, 3)}.")
+    if greedy := choice.greedy:
+        lines.append(
+            f"The fastest is {_name(results, greedy)} ({results.figure(greedy.row, metric)}), "
+            f"but it holds {_peak(results, greedy.row)}."
+        )
+    if smallest := choice.smallest:
+        lines.append(
+            f"The smallest is {_name(results, smallest)} ({_peak(results, smallest.row)})."
+        )
+    return lines
+
+
+def _other_case(results: SuiteResults, first: Choice, other: Choice) -> str:
+    """Follows the first case's choice into another case, unless it falls behind there."""
+    name, metric = _name(results, first.chosen), other.ranking.metric
+    level = (each for each in (other.chosen, *other.level) if _name(results, each) == name)
+    same, rival = next(level, None), other.default or _rival(other)
+    shown = same or other.chosen
+    text = f"With {results.case(shown.row)}, "
+    if same is None:
+        text += f"{'keep' if other.keeps_the_default else 'use'} {_name(results, shown)}: "
+    if metric != first.ranking.metric:
+        text += f"{labels.title(metric)} "
+    text += results.figure(shown.row, metric)
+    if rival and rival.row is not shown.row:
+        text += f" against {results.figure(rival.row, metric)}"
+        text += ", which is no clear gain" * (same is not None and other.keeps_the_default)
+    return f"{text}."
+
+
+def _line(results: SuiteResults, choice: Choice) -> str | None:
+    row = choice.chosen.row
+    if choice.keeps_the_default:
+        return None
+    if results.suite != PROGRAM:
+        return glossary.line_for(row.allocator)
+    request = results.run.request.get("program") or {}
+    command = str(request.get("command", "COMMAND"))
+    if set(command) & set("|&;<>()\n") or "=" in command.partition(" ")[0]:
+        command = f"sh -c {shlex.quote(command)}"
+    for name, _, variables in (each.partition(":") for each in request.get("tries", ())):
+        if name.strip() == row.allocator:
+            return f"{variables.strip()} {command}"
+    return glossary.line_for(row.allocator, command)
+
+
+def _marks(results: SuiteResults, choice: Choice) -> list[str]:
+    row = choice.chosen.row
+    marks = results.marks(row)
+    if remark := row.notes.get("remark"):
         marks.append(str(remark))
-    for gap, words in ((Gap.TIE, "tied with"), (Gap.UNRESOLVED, "unresolved against")):
-        if level := [each.row for each in others if each.place == 1 and each.gap is gap]:
-            who = contender(level[0], results.info) if len(level) == 1 else f"{len(level)} others"
-            marks.append(f"{words} {who}")
-    if on_host(best.row) and (read := estimate(best.row, "read")):
-        marks.append(f"reading it takes {units.figure(read.value, 'seconds')}")
-    faults = (row for row in results.run.rows if row.allocator == best.row.allocator)
+    if on_host(row) and (read := results.figure(row, "read")):
+        marks.append(f"reading it takes {read}")
+    faults = (each for each in results.run.rows if each.allocator == row.allocator)
     marks += dict.fromkeys(f"{r.status} in {r.suite}" for r in faults if r.status.is_fault)
-    if failed := sum(row.status is not Status.SKIPPED for row in results.without_figures(ranking)):
+    others = results.without_figures(choice.ranking)
+    if failed := sum(each.status is not Status.SKIPPED for each in others):
         marks.append(f"{units.count(failed, 'other')} failed")
     return marks

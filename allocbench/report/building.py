@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from allocbench.asv_bridge import publishing
+from allocbench.asv_bridge import finishing, publishing
 from allocbench.errors import Refusal
-from allocbench.report import published
-from allocbench.report.blocks import SIGNATURE, Link, Notice, Part
+from allocbench.report import published, run_text
+from allocbench.report.blocks import SIGNATURE, Anchored, Link, Notice, Part, render
 from allocbench.saving import write_whole
 from allocbench.store.history import History
 from allocbench.store.opening import open_history, skipping_damage
+from allocbench.store.run import Facts
 
 
 def build_report(results: Path, out: Path, run: str | None = None, with_site: bool = True) -> Path:
@@ -28,7 +29,10 @@ def build_report(results: Path, out: Path, run: str | None = None, with_site: bo
         )
     contents, failure = skipping_damage(history, lambda: gather(history, run)), None
     try:
-        contents.footer = _site(history, out) if with_site else ["asv's site was not asked for."]
+        if with_site:
+            contents.footer = _site(history, out, contents.lead.host)
+        else:
+            contents.footer = ["asv's site was not asked for."]
     except Refusal as error:
         failure = f"asv's site could not be built: {error}"
         contents.footer = [Notice(failure, "fail")]
@@ -39,16 +43,28 @@ def build_report(results: Path, out: Path, run: str | None = None, with_site: bo
     return path
 
 
-def _site(history: History, out: Path) -> list[Part]:
-    with publishing.published(history) as made:
+def _site(history: History, out: Path, lead_host: str) -> list[Part]:
+    with publishing.published(history, lead_host) as made:
         if made is None:
             return ["There is no asv site: it follows the usual allocators and workloads only."]
-        folder, count = made
+        folder, runs = made
+        (folder / finishing.RUNS_PAGE).write_text(_runs_page(runs), "utf-8")
         published.replace_site(out, folder)
     return [
         Link(
             "asv's site: each metric's history, and the steps in it", f"{published.SITE}/index.html"
         ),
-        f"It has {count:,} of {len(history.entries):,} runs, and needs a web server, such as "
+        f"It has {len(runs):,} of {len(history.entries):,} runs, and needs a web server, such as "
         "`allocbench report --serve`.",
     ]
+
+
+def _runs_page(runs: list[Facts]) -> str:
+    parts: list[Part] = [
+        "What asv calls a commit is a run. `allocbench show RUN` prints one, and "
+        "`allocbench compare OLD NEW` gives the verdict on two.",
+        Link("The report", f"../{published.PAGE}"),
+        Link("asv's site", "index.html"),
+        Anchored(run_text.table_of(sorted(runs, key=lambda facts: facts.started))),
+    ]
+    return render("The runs in asv's site", parts, [])

@@ -1,5 +1,6 @@
 """The latest verdict on libraries, or on two allocators or builds."""
 
+from allocbench.report import drivers
 from allocbench.report.blocks import Notice, Part
 from allocbench.runner.resuming import stored_rule
 from allocbench.store.history import History, StoredRun
@@ -24,9 +25,9 @@ def latest(history: History, lead: StoredRun) -> list[Comparison]:
 def verdict(comparison: Comparison) -> Notice:
     old, new = comparison.old[-1], comparison.new[-1]
     return Notice(
-        f"{new.on_trial.capitalize()} {old.side} → {new.side}: {comparison.verdict.upper()}. "
-        f"On {new.host}, {new.started[:10]}: {documents.gist(comparison)}",
+        f"{new.on_trial.capitalize()} {old.side} → {new.side}: {comparison.verdict.upper()}.",
         comparison.verdict,
+        [*drivers.explanation(comparison), f"Measured on {new.started[:10]}."],
     )
 
 

@@ -27,7 +27,8 @@ def gather(history: History, name: str | None = None) -> Contents:
     """Reads what the page shows. The run `name` goes before any other of its host."""
     with_gpu = [entry for entry in history.driver_runs if entry.facts.gpu]
     lead = with_gpu[-1] if with_gpu and name is None else history.find(name)
-    found = _suite_results(history, lead, insist=name not in (None, lead.facts.host))
+    named = name not in (None, lead.facts.host)
+    found = _suite_results(history, lead, insist=named)
     tracks = [Track.of(each) for each in found if each.rankings]
     sampled = sampling.by_host(history, MOST_RUNS)
     sampled[lead.facts.host] = sampled.get(lead.facts.host) or [lead]
@@ -53,13 +54,14 @@ def gather(history: History, name: str | None = None) -> Contents:
         {name: suite.info.question for name, suite in suites().items()},
         {each.suite: each for each in found},
         [each for each in others if any(results.rankings for results in each)],
-        _driver_change(history, lead.facts.host),
+        _driver_changes(history, lead.facts, named),
         tracks,
         timelines,
         {host: len(history.of_host(host)) or 1 for host in sampled},
         {host: Night.load(history.results, host) for host in sampled},
         notices,
         builds=builds.latest(history, lead),
+        is_named=named,
     )
 
 
@@ -88,22 +90,31 @@ def _suite_results(history: History, lead: StoredRun, insist: bool = False) -> l
     return [SuiteResults(runs[chosen[suite]], suite) for suite in in_order(chosen)]
 
 
-def _driver_change(history: History, lead_host: str) -> DriverComparison | None:
-    """The latest change of driver on that host, or else on any, judged across the fleet."""
+def _driver_changes(history: History, lead: Facts, named: bool) -> list[DriverComparison]:
+    """Judges across the fleet the latest change of driver on the lead's host, or else on any. A run
+    that was named has the change that brought its own driver."""
     runs = [entry.facts for entry in history.driver_runs if entry.facts.driver]
-    for host in dict.fromkeys([lead_host, *(facts.host for facts in reversed(runs))]):
-        if len(pair := _latest_drivers([facts for facts in runs if facts.host == host])) == 2:
+    for host in dict.fromkeys([lead.host, *(facts.host for facts in reversed(runs))]):
+        own = [facts for facts in runs if facts.host == host]
+        until = [f for f in own if f.started <= lead.started or f.group == lead.group]
+        old, *news = _latest_drivers(until if named and host == lead.host else own) or [""]
+        if not news:
+            old, *news = _latest_drivers(own) or [""]
+        found = []
+        for new in sorted(news, key=lambda label: not (named and label == lead.driver_label)):
             with suppress(Refusal):
-                made, left_out = compare_fleet(history, pair[0], pair[1], "*", Rule())
+                made, left_out = compare_fleet(history, old, new, "*", Rule())
                 made.sort(key=lambda comparison: comparison.new[-1].host != host)
-                return DriverComparison(pair[0], pair[1], made, left_out)
-    return None
+                found.append(DriverComparison(old, new, made, left_out))
+        if found:
+            return found
+    return []
 
 
 def _latest_drivers(runs: list[Facts]) -> list[str]:
-    """Returns the old driver and the new. A rollback leaves the same driver on trial."""
-    together = [facts.driver_label for facts in runs if facts.group == runs[-1].group]
-    if len(set(together)) > 1:
-        return [together[0], together[-1]]
+    """Returns the old driver, and then each new one. A rollback leaves the same driver on trial."""
+    together = dict.fromkeys(facts.driver_label for facts in runs if facts.group == runs[-1].group)
+    if len(together) > 1:
+        return [*together]
     labels = [facts.driver_label for facts in runs]
     return sorted([*dict.fromkeys(reversed(labels))][:2], key=labels.index)

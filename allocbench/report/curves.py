@@ -3,11 +3,10 @@
 from itertools import pairwise
 
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from allocbench.report import plots
 from allocbench.report.blocks import Chart
-from allocbench.report.palette import Palette
+from allocbench.report.palette import AREA, HAZE, SAND, Look, Palette
 from allocbench.report.suite_results import SuiteResults
 from allocbench.results.run_tables import contender, on_host
 from allocbench.store.run import Row, Status
@@ -15,7 +14,7 @@ from allocbench.text import units
 from allocbench.text.document import Table
 
 MOST_CASES = 6
-_PHASES = {1: ("unloading", "#f3dca6"), 2: ("loading", "#dde3ea")}
+_PHASES = {1: ("unloading", SAND), 2: ("loading", HAZE)}
 
 
 def _by_case(results: SuiteResults, curve: str) -> list[list[Row]]:
@@ -37,31 +36,31 @@ def spans(due: list[float], phases: list[float], phase: int) -> list[tuple[float
 
 
 def latency(results: SuiteResults, palette: Palette) -> list[Chart]:
-    cases = _by_case(results, "latency")
-    headlines = [rows for rows in cases if any(row.headline for row in rows)]
-    return [_latency(results, rows, palette) for rows in headlines or cases]
+    """Draws every case, in the order of the answer: the worst stutter first."""
+    order = [results.case(ranking.standings[0].row) for ranking in results.leading]
+    cases = {results.case(rows[0]): rows for rows in _by_case(results, "latency")}
+    names = dict.fromkeys(name for name in (*order, *cases) if name in cases)
+    return [_latency(results, cases[name], palette) for name in names]
 
 
 def _latency(results: SuiteResults, rows: list[Row], palette: Palette) -> Chart:
     headings = ["slowest with no swap", *(f"slowest while {name}" for name, _ in _PHASES.values())]
     table = Table(["allocator", *headings], [], (1, 2, 3))
     everything = [each for row in rows for each in row.curves["latency"][1]]
-    columns = min(len(rows), 3 if len(rows) in (5, 6, 9) else 4)
-    with plots.drawing(len(rows), columns, 1.9) as made:
-        for index, (panel, row) in enumerate(zip(made.panels, rows, strict=True)):
+    with plots.drawing([1.9] * len(rows)) as made:
+        for panel, row in zip(made.panels, rows, strict=True):
             due, seconds, phases = row.curves["latency"]
             name = contender(row, results.info)
-            panel.plot(due, seconds, color=palette[row.allocator].colour, lw=1.2)
+            panel.plot(due, seconds, lw=1.2, **plots.stroke(palette[row.allocator]))
             for phase, (doing, colour) in _PHASES.items():
                 shaded = spans(due, phases, phase)
                 where = panel.get_xaxis_transform()
                 panel.broken_barh(shaded, (0, 1), transform=where, fc=colour, zorder=0)
-                made.explain(doing, handle=Patch(color=colour))
-            panel.set_title(plots.label(name, 32))
+                made.explain(doing, Look(colour, "area"))
+            plots.entitle(panel, name)
             panel.grid(False)
             plots.linear_axis(panel.xaxis, "seconds", due[-1], "when the request was due")
-            plots.log_axis(panel.yaxis, "seconds", everything, "latency")
-            panel.yaxis.label.set_visible(index % columns == 0)
+            plots.log_axis(panel.yaxis, "seconds", everything, "")
             slowest = (
                 max((s for s, now in zip(seconds, phases, strict=True) if now == phase), default=0)
                 for phase in (0, *_PHASES)
@@ -69,8 +68,8 @@ def _latency(results: SuiteResults, rows: list[Row], palette: Palette) -> Chart:
             table.lines.append([name, *(units.figure(s, "seconds") if s else "–" for s in slowest)])
     return Chart(
         results.title(rows[0], "Request latency over time"),
-        "The line is the slowest request of each stretch in one process: where it rises in the "
-        "shade, in which one swap follows another, the swaps made the service stutter.",
+        "The line is the slowest request of each stretch, in one process. In the shade one swap "
+        "follows another, so a rise there is the stutter that swaps cause.",
         made.svg,
         table,
     )
@@ -82,7 +81,7 @@ def _scale_to_most(panel: Axes, rows: list[Row]) -> float:
     if (top := plots.without_outlier(peaks, 2)) < max(peaks):
         name = plots.label(rows[peaks.index(max(peaks))].allocator, 28)
         text = f"↑ {name} reaches {units.figure(max(peaks), 'bytes')}"
-        panel.text(0.99, 0.98, text, transform=panel.transAxes, ha="right", va="top", size=8)
+        panel.text(0.99, 0.98, text, transform=panel.transAxes, ha="right", va="top", size=9)
     return top
 
 
@@ -91,12 +90,12 @@ def held_bytes(results: SuiteResults, palette: Palette) -> list[Chart]:
         return []
     headings = ["case", "allocator", "most requested", "most held", "held at the end"]
     table = Table(headings, [], (2, 3, 4))
-    with plots.drawing(len(cases), min(len(cases), 2 if len(cases) == 4 else 3), 2.9) as made:
+    with plots.drawing([2.9] * len(cases)) as made:
         for panel, rows in zip(made.panels, cases, strict=True):
             title = results.title(rows[0])
             steps, requested, _ = rows[0].curves["bytes"]
-            area = panel.fill_between(steps, requested, color="#d5dae0", lw=0)
-            made.explain("requested", handle=area)
+            panel.fill_between(steps, requested, color=AREA, lw=0)
+            made.explain("requested", Look(AREA, "area"))
             for index, row in enumerate(rows):
                 steps, requested, held = row.curves["bytes"]
                 look = palette[row.allocator]
@@ -105,7 +104,7 @@ def held_bytes(results: SuiteResults, palette: Palette) -> list[Chart]:
                 made.explain(row.allocator, look)
                 sizes = (units.figure(n, "bytes") for n in (max(requested), max(held), held[-1]))
                 table.lines.append([title, contender(row, results.info), *sizes])
-            panel.set_title(plots.label(title))
+            plots.entitle(panel, title)
             panel.set_xlabel("step along the trace")
             plots.linear_axis(panel.yaxis, "bytes", _scale_to_most(panel, rows), "memory")
     reading = (

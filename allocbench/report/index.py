@@ -4,13 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from allocbench.measure.suite import suites
-from allocbench.report import answer, builds, copies, curves, drivers, times, trends
-from allocbench.report.blocks import Folded, Notice, Part, Picks, Section, absent, render
+from allocbench.report import answer, builds, copies, curves, drivers, glossary, times, trends
+from allocbench.report.blocks import (
+    Card,
+    Cards,
+    Folded,
+    Link,
+    Notice,
+    Part,
+    Section,
+    absent,
+    render,
+)
 from allocbench.report.palette import Palette
 from allocbench.report.suite_results import SuiteResults, run_marks
-from allocbench.results import labels, run_tables
+from allocbench.results import figures, labels, run_tables
 from allocbench.store.nights import Night
-from allocbench.store.run import PROGRAM, Facts, Status, case_label
+from allocbench.store.run import PROGRAM, Facts, Status
 from allocbench.text.document import Heading, Table
 from allocbench.verdict.comparison import Comparison
 
@@ -23,7 +33,8 @@ class Contents:
     """Of every suite, whether it was run or not."""
     results: Mapping[str, SuiteResults]
     other_gpus: Sequence[Sequence[SuiteResults]]
-    change: drivers.DriverComparison | None
+    changes: Sequence[drivers.DriverComparison]
+    """One for each new driver that was measured against the same old one."""
     tracks: Sequence[trends.Track]
     timelines: Mapping[str, trends.Timeline]
     stored_runs: Mapping[str, int]
@@ -31,30 +42,65 @@ class Contents:
     notices: list[str] = field(default_factory=list)
     footer: list[Part] = field(default_factory=list)
     builds: list[Comparison] = field(default_factory=list)
+    is_named: bool = False
+    """Whether the user asked for the lead run or its driver."""
 
 
 def page(contents: Contents) -> str:
     palette, lead = Palette(), contents.lead
     order = answer.in_order({*contents.questions, *contents.results})
     found = [contents.results[name] for name in order if name in contents.results]
-    sections = [
-        _suite(contents.results[name], palette)
-        if name in contents.results
-        else Section(name, f"{name}: {contents.questions[name]}", [_absent(name, name)])
-        for name in order
+    sections = [_suite(each, palette) for each in found]
+    allocators = sorted({row.allocator for each in found for row in each.rows if row.samples})
+    meanings = Table(["allocator", "what it is"], [[x, glossary.meaning(x)] for x in allocators])
+    others = [
+        part for name in order if name not in contents.results for part in _not_run(contents, name)
     ]
     trade = times.against_memory(found, palette) or _absent("time against memory", order[0])
     judged = builds.parts(contents.builds)
     sections += [
         Section("memory", "What does speed cost in memory?", [trade]),
-        Section("drivers", "Is the new driver safe?", drivers.parts(contents.change, palette)),
+        Section("drivers", "Is the new driver safe?", drivers.parts(contents.changes, palette)),
         *([Section("builds", "Is the new library or build safe?", judged)] if judged else []),
         Section("history", "Has anything changed over the nights?", _history(contents, palette)),
         Section("hosts", "Do the hosts agree?", _hosts(contents, palette)),
-        Section("more", "Every other metric and case", contents.footer),
+        Section("allocators", "What is each allocator?", [meanings]),
+        Section("more", "What else is there?", [*contents.footer, *others]),
     ]
     title = f"Allocators on {lead.gpu or 'a host with no GPU'}"
-    return render(title, _opening(contents, found, palette), sections)
+    looks = {name: palette[name] for name in allocators}
+    return render(title, _opening(contents, found, palette), sections, looks)
+
+
+def _not_run(contents: Contents, suite: str) -> list[Part]:
+    return [Heading(f"{suite}: {contents.questions[suite]}"), _absent(suite, suite)]
+
+
+def _cards(found: Sequence[SuiteResults], palette: Palette, anchor: str = "") -> Cards:
+    def card(each: answer.Answer) -> Card:
+        meaning = glossary.meaning(each.allocator)
+        return Card(
+            Link(each.work, f"#{anchor or each.suite}"),
+            each.subject,
+            each.headline,
+            palette[each.allocator],
+            meaning and f"That is {meaning}.",
+            each.sentences,
+            each.line,
+            each.marks,
+        )
+
+    return Cards([*map(card, answer.answers(found))])
+
+
+def _verdicts(contents: Contents) -> list[Part]:
+    """Gives the verdicts. If one driver was asked for, the others only get a link."""
+    own = [each for each in contents.changes if each.new == contents.lead.driver_label]
+    shown = own if own and contents.is_named else contents.changes
+    found: list[Part] = [*map(drivers.verdict, shown), *map(builds.verdict, contents.builds)]
+    if others := [each for each in contents.changes if each not in shown]:
+        found.append(Link(f"The verdict on {', '.join(each.new for each in others)}", "#drivers"))
+    return found or [drivers.verdict(None)]
 
 
 def _absent(what: str, suite: str) -> Notice:
@@ -70,8 +116,12 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
     if len(runs) > 1 and len({facts.driver_label for facts in runs.values()}) == 1:
         first = labels.describe(next(iter(runs.values())))
         source = f"{first}, and {len(runs) - 1} more of that host's"
-    parts: list[Part] = [f"From {source}.", drivers.verdict(contents.change)]
-    parts += map(builds.verdict, contents.builds)
+    verdicts = _verdicts(contents)
+    tones = {each.tone for each in verdicts if isinstance(each, Notice)}
+    is_news = bool(tones - {"pass", "absent"})  # which then comes before the answers
+    parts: list[Part] = [f"From {source}."]
+    own, others = ([each for each in found if (each.suite == PROGRAM) is x] for x in (True, False))
+    parts += [_cards(own, palette), *(verdicts if is_news else ())]
     for facts in runs.values():
         if caveats := " ".join(labels.caveats(facts)):
             names = ", ".join(each.suite for each in found if each.run.facts.id == facts.id)
@@ -82,24 +132,25 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
     nights = (night for night in contents.nights.values() if night and night.exit_code)
     if troubled := [f"{night.host} ({night.outcome})" for night in nights]:
         parts.append(Notice(f"The latest night did not pass on {', '.join(troubled)}."))
-    if (chosen := answer.picks(found, palette)).lines:
-        parts += [chosen, "Times are medians, and ratios allow for the CPU's changing speed."]
-    if idle := ", ".join(each.suite for each in found if not answer.gives_an_answer(each)):
-        parts.append(f"No answer from {idle}: the lanes were on the same device, with no link.")
-    return [*parts, *map(Notice, contents.notices)]
+    parts += [_cards(others, palette), *(() if is_news else verdicts)]
+    notes = [figures.EXPLANATION, *answer.without_answer(found)]
+    if not own:
+        notes.append("For your own program's answer: `allocbench trial -- COMMAND`.")
+    return [*parts, " ".join(notes), *map(Notice, contents.notices)]
 
 
 def _suite(results: SuiteResults, palette: Palette) -> Section:
     run, name = results.run, results.suite
     about = f"From {labels.describe(run.facts)}, {labels.rounds(run.facts)}. "
-    parts: list[Part] = [about + case_label(results.common)]
+    subject = results.subject(results.common)
+    parts: list[Part] = [about + f"For {subject}. " * bool(subject)]
     parts += map(Notice, labels.caveats(run.facts))
     if results.rankings:
         parts.append(times.intervals(results, palette))
         parts += curves.latency(results, palette) + curves.held_bytes(results, palette)
         for chart in filter(copies.CHARTS.__contains__, results.described.charts):
             parts.append(copies.CHARTS[chart](results, palette) or _absent(chart, name))
-        tables = run_tables.suite_tables(run, results.rankings)
+        tables = run_tables.suite_tables(run, results.tabled(everything=True))
         parts.append(Folded("Every case, ranked, with its other metrics", tables))
     elif not all(row.skipped for row in results.rows):  # or the same command would skip them again
         parts.append(_absent(name, name))
@@ -159,7 +210,7 @@ def _hosts(contents: Contents, palette: Palette) -> list[Part]:
     ]
     for found in contents.other_gpus:
         facts = found[0].run.facts
-        picks = Picks([replace(x, anchor="hosts") for x in answer.picks(found, palette).lines])
-        parts += [Heading(f"Allocators on {facts.gpu or 'a host with no GPU'}"), picks]
+        cards = _cards(found, palette, "hosts")
+        parts += [Heading(f"Allocators on {facts.gpu or 'a host with no GPU'}"), cards]
         parts.append(f"For its charts: `allocbench report --run {facts.host}`.")
     return parts

@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from allocators.sizes import format_size
@@ -14,7 +12,7 @@ from allocbench.memory.predictions import ALWAYS, Predictions, has_history
 from allocbench.memory.summary import InspectedTrace
 from allocbench.report import plots
 from allocbench.report.blocks import Chart, Part, render
-from allocbench.report.palette import Palette
+from allocbench.report.palette import ALARM, AREA, Look, Palette
 from allocbench.text.document import Heading, Table
 from allocbench.traces.layout import Layout
 from allocbench.traces.trace import Trace
@@ -22,7 +20,7 @@ from allocbench.traces.trace import Trace
 _POINTS = 800
 _MOST_SEGMENTS = 40
 _RUNS_A_SEGMENT = 300
-_LIVE, _FREE, _GRAPHS, _RECORDED = "#0072B2", "#d5dae0", "#E69F00", "#222222"
+_LIVE, _GRAPHS, _RECORDED = "#0072B2", "#E69F00", "#222222"
 
 
 def page(name: str, trace: InspectedTrace, found: dict[str, Any]) -> str:
@@ -63,15 +61,15 @@ def _over_time(predictions: Predictions) -> Chart:
     trace, palette = predictions.trace, Palette()
     events, live = 1 + np.arange(len(trace.events)), trace.live_bytes(trace.busiest_device)
     peaks = {"requested": trace.peak_bytes}
-    with plots.drawing(1, 1, 4) as drawing:
+    with plots.drawing([3.6]) as drawing:
         (panel,) = drawing.panels
-        panel.fill_between(*_thinned(events, live), step="post", color=_LIVE, alpha=0.3, lw=0)
-        drawing.explain("requested", handle=Patch(color=_LIVE, alpha=0.3))
+        panel.fill_between(*_thinned(events, live), step="post", color=AREA, lw=0)
+        drawing.explain("requested", Look(AREA, "area"))
 
         def draw(name: str, places: Any, held: Any, colour: str, style: str) -> None:
             pen: dict[str, Any] = {"color": colour, "linestyle": style}
             panel.step(*_thinned(places, held), where="post", **pen)
-            drawing.explain(name, handle=Line2D([], [], **pen))
+            drawing.explain(name, Look(colour, style))
             peaks[name] = int(held.max())
 
         if (recorded := _recorded(trace)) is not None:
@@ -83,9 +81,9 @@ def _over_time(predictions: Predictions) -> Chart:
         if trace.failures is not None:
             needs = trace.live_at_failures + trace.failures["size"]
             highest = np.minimum(needs, 1.5 * max(peaks.values()))[-_POINTS:]
-            mark: dict[str, Any] = {"color": plots.ALARM, "marker": "X", "linestyle": ""}
+            mark: dict[str, Any] = {"color": ALARM, "marker": "X", "linestyle": ""}
             panel.plot(trace.failures["place"][-_POINTS:], highest, clip_on=False, **mark)
-            drawing.explain("live and a failed request", handle=Line2D([], [], **mark))
+            drawing.explain("live and a failed request", Look(ALARM, "X"))
             if needs.max() > highest.max():
                 above = f"↑ {format_size(needs.max())}"
                 plots.write_beside(
@@ -109,20 +107,20 @@ def _segments(trace: Trace, place: int, device: int, when: str, asked: int = 0) 
     used, largest = layout.used_bytes, layout.largest_free_bytes
     shown = np.argsort(used - segments["size"], kind="stable")[:_MOST_SEGMENTS]
     names = [f"{address:#x}" for address in segments["address"][shown].tolist()]
-    with plots.drawing(1, 1, 1.2 + 0.22 * (len(shown) + 1)) as drawing:
+    with plots.drawing([plots.rows_inches(names)]) as drawing:
         (panel,) = drawing.panels
         for row, index in enumerate(shown):
             size, inside = int(segments["size"][index]), layout.owners == index
-            panel.barh(row, size, 0.7, color=_GRAPHS if segments["pool"][index] else _FREE)
+            panel.barh(row, size, 0.7, color=_GRAPHS if segments["pool"][index] else AREA)
             runs = _runs(layout.offsets[inside], layout.nbytes[inside], size)
             panel.broken_barh(runs, (row - 0.35, 0.7), color=_LIVE, lw=0)
-        drawing.explain("live", handle=Patch(color=_LIVE))
-        drawing.explain("free", handle=Patch(color=_FREE))
+        drawing.explain("live", Look(_LIVE, "area"))
+        drawing.explain("free", Look(AREA, "area"))
         if segments["pool"][shown].any():
-            drawing.explain("free, but only for its CUDA graph", handle=Patch(color=_GRAPHS))
+            drawing.explain("free, but only for its CUDA graph", Look(_GRAPHS, "area"))
         widest = int(segments["size"][shown].max())
         if asked:
-            panel.barh(len(shown), length := min(asked, 3 * widest), 0.7, color=plots.ALARM)
+            panel.barh(len(shown), length := min(asked, 3 * widest), 0.7, color=ALARM)
             plots.write_beside(panel, length, len(shown), format_size(asked))
             widest = max(widest, length)
         plots.name_rows(panel, names + ["the request"] * bool(asked))

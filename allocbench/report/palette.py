@@ -11,7 +11,17 @@ from typing import NamedTuple
 class Look(NamedTuple):
     colour: str
     marker: str = "o"
+    """As matplotlib names it; in a legend also "-" or "--" for a line, and "area"."""
+    allocator: str = ""
+    """Whose it is, for the page's filter."""
 
+    @property
+    def glyph(self) -> str:
+        return _GLYPHS[self.marker]
+
+
+_GLYPHS = dict(zip("ov^sDPph<>d*Xx|", "●▼▲■◆✚⬟⬢◀▶⧫★✖×┃", strict=True))
+_GLYPHS |= {"-": "━━", "--": "╍╍", ":": "┊", "area": "█"}
 
 _USUAL = {
     "cuda-malloc": Look("#222222"),
@@ -22,6 +32,7 @@ _USUAL = {
     "zero-copy": Look("#CC79A7", "P"),
     "torch": Look("#E69F00", "p"),
     "slab": Look("#999933", "h"),
+    "best-fit": Look("#EE3377", "X"),
     "vmm": Look("#332288", "<"),
     "rmm-arena": Look("#882255", ">"),
     "rmm-binning": Look("#CC6677", "d"),
@@ -32,7 +43,28 @@ _USUAL = {
     "registered": Look("#DDAA33", "^"),
     "cupy-pinned": Look("#44AA99", "*"),
 }
-_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#EE3377", "#666633")
+_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#AA77EE", "#666633")
+
+PAPER, INK, GREY, GRID = "#ffffff", "#1c2128", "#66707c", "#e8ebee"
+AREA, ALARM, SAND, HAZE = "#d5dae0", "#b3261e", "#f3dca6", "#dde3ea"
+_IN_THE_DARK = {
+    **{PAPER: "#14181d", INK: "#e3e8ee", GREY: "#a5b0bd", GRID: "#2a313a", AREA: "#454f5b"},
+    **{ALARM: "#ff8a80", SAND: "#57471d", HAZE: "#323b47"},
+    **{"#222222": "#f0f0f0", "#332288": "#9d8df1", "#882255": "#d9679f", "#117733": "#4cb86e"},
+    **{"#004488": "#6fa8e8", "#661100": "#e08a76", "#225555": "#6fb5b5", "#666633": "#b8b870"},
+    "#0072b2": "#2f8fdd",
+}
+"""What stands in for each colour that a dark page would swallow, or that would glare on one."""
+
+
+def themed(colour: str) -> str:
+    """A colour as CSS that follows the reader's theme."""
+    return f"var(--c{colour[1:].lower()},{colour})" if colour.lower() in _IN_THE_DARK else colour
+
+
+def dark_theme() -> str:
+    values = "".join(f"--c{light[1:]}:{dark};" for light, dark in _IN_THE_DARK.items())
+    return f"@media screen and (prefers-color-scheme: dark) {{ :root {{ {values} }} }}"
 
 
 class Palette:
@@ -46,4 +78,4 @@ class Palette:
         if allocator not in self._given:
             marker, colour = next(self._spare)
             self._given[allocator] = Look(colour, marker)
-        return self._given[allocator]
+        return self._given[allocator]._replace(allocator=allocator)

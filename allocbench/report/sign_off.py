@@ -5,6 +5,7 @@ from pathlib import Path
 from allocbench.report import drivers
 from allocbench.report.blocks import Folded, Notice, Part, Section, render
 from allocbench.report.palette import Palette
+from allocbench.results import labels
 from allocbench.saving import write_whole
 from allocbench.text.document import Table
 from allocbench.verdict import documents, fleet_documents
@@ -24,13 +25,18 @@ def write(path: Path, found: Judgement) -> None:
         title, (why, *lines) = documents.title(gravest), documents.opening(gravest)
         parts += documents.details(gravest)
     sections = [Section("findings", "What was found", parts), _runs(found)]
-    write_whole(path, render(title, [Notice(why, found.verdict), *lines], sections).encode())
+    covered = drivers.coverage(found.comparisons)
+    opening: list[Part] = [
+        Notice(f"{found.verdict.upper()}.", found.verdict, [why, covered]),
+        *lines,
+    ]
+    write_whole(path, render(title, opening, sections).encode())
 
 
 def _runs(found: Judgement) -> Section:
     rule = found.comparisons[0].rule
     lines = [
-        [facts.host, side, facts.gpu or "", facts.side_label, facts.id[:8], facts.started[:16]]
+        [facts.host, side, facts.gpu or "", facts.side_label, facts.id[:8], labels.when(facts)]
         for each in found.comparisons
         for side, runs in (("old", each.old), ("new", each.new))
         for facts in runs

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from allocators import Memory
-from allocbench.measure.suite import suites
+from allocbench.measure.suite import Suite, suites
+from allocbench.results import figures
 from allocbench.results.ranking import Ranking, rankings
 from allocbench.results.run_tables import common_params
+from allocbench.results.statistics import Estimate
 from allocbench.store.run import SAME_DEVICE, Facts, Params, Row, Run, Status, SuiteInfo, case_label
+from allocbench.text import units
 
 
 def run_marks(facts: Facts) -> list[str]:
@@ -50,7 +53,7 @@ class SuiteResults:
 
     @cached_property
     def rankings(self) -> list[Ranking]:
-        ranked = [ranking for ranking in rankings(self.run) if ranking.suite == self.suite]
+        ranked = rankings(self.run, self.suite)
         return sorted(ranked, key=lambda r: (self.info.ranked_by.index(r.metric), r.host_only))
 
     @cached_property
@@ -58,6 +61,43 @@ class SuiteResults:
         """The rankings of the headline cases. Those with more than one contender go first."""
         chosen = [r for r in self.rankings if any(s.row.headline for s in r.standings)]
         return sorted(chosen or self.rankings, key=lambda ranking: len(ranking.standings) < 2)
+
+    @cached_property
+    def felt(self) -> list[Ranking]:
+        """Every case, ranked by the time that a user would notice, if the suite names one. The
+        case in which the default falls furthest behind is first."""
+        metric = suites().get(self.suite, Suite).felt_by
+        found = filter(None, (ranking.by(metric) for ranking in self.rankings))
+        return sorted(found, key=lambda r: (r.host_only, r.ratio(r.standings[0]) or 1))
+
+    @property
+    def leading(self) -> list[Ranking]:
+        """The rankings that the answer goes by."""
+        return self.felt or self.headlines
+
+    def tabled(self, everything: bool) -> list[Ranking]:
+        if everything:
+            return self.felt + self.rankings
+        return self.felt or [each for each in self.rankings if each.headline] or self.rankings
+
+    def estimate(self, row: Row, metric: str) -> Estimate | None:
+        return figures.estimate(row, metric, self.speed)
+
+    def figure(self, row: Row, metric: str) -> str:
+        """The figure with its unit, or nothing if the row lacks it."""
+        found = self.estimate(row, metric)
+        return units.figure(found.value, self.info.metrics[metric].unit, metric) if found else ""
+
+    @cached_property
+    def speed(self) -> float:
+        return self.rankings[0].speed if self.rankings else 1
+
+    def subject(self, params: Params) -> str:
+        """Names the program, model or trace of a case, and then the case."""
+        params = {k: v for k, v in params.items() if k not in self.info.ranked_across}
+        own = params.pop("workload", None) or params.pop("command", None)
+        what = own or suites().get(self.suite, Suite).default_workload
+        return ", ".join(filter(None, (str(what), case_label(params))))
 
     @cached_property
     def common(self) -> Params:

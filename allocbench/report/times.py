@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 
 from allocbench.report import plots
 from allocbench.report.blocks import Chart
-from allocbench.report.palette import Palette
-from allocbench.report.suite_results import SuiteResults, marked
+from allocbench.report.palette import ALARM, GREY, Palette
+from allocbench.report.suite_results import SuiteResults
 from allocbench.results import labels
 from allocbench.results.ranking import Ranking
-from allocbench.results.run_tables import call_marks, contender, estimate, on_host
+from allocbench.results.run_tables import call_marks, contender, on_host
 from allocbench.store.run import Row, Status
 from allocbench.text import units
 from allocbench.text.document import Table
@@ -19,48 +19,37 @@ MOST_RANKINGS = 6
 
 
 def _metrics(results: SuiteResults, ranking: Ranking) -> list[str]:
-    """The ranked one, the same with weights, the other headline times, and the first tail that the
-    terminal shows."""
-    measured = ranking.standings[0].row.values()
-    wanted = (labels.with_weights(ranking.metric), *results.info.headline_times)
-    headlines = [name for name in wanted if name in measured]
-    tails = [name for name in results.info.columns if name.endswith("_p99") and name in measured]
-    return list(dict.fromkeys([ranking.metric, *headlines, *tails[:1]]))
+    """The ranked one, the other headline times, and the first tail that the terminal shows."""
+    info, measured = results.info, ranking.standings[0].row.values()
+    wanted = (labels.with_weights(ranking.metric), *info.ranked_by[:1], *info.headline_times)
+    tails = [name for name in info.columns if name.endswith("_p99")]
+    return [
+        name for name in dict.fromkeys([ranking.metric, *wanted, *tails[:1]]) if name in measured
+    ]
 
 
 def intervals(results: SuiteResults, palette: Palette) -> Chart:
-    shown = results.headlines[:MOST_RANKINGS]
-    metrics = {id(ranking): _metrics(results, ranking) for ranking in shown}
-    most = max(map(len, metrics.values()))
-    columns = most if most > 1 else min(2, len(shown))
-    cells = [(ranking, index) for ranking in shown for index in range(most)]
-    rows = {id(r): [s.row for s in r.standings] + results.without_figures(r) for r in shown}
-    heights = [
-        0.95 + 0.23 * max(len(rows[id(ranking)]) for ranking, _ in cells[start : start + columns])
-        for start in range(0, len(cells), columns)
+    cells = [
+        (ranking, metric, [s.row for s in ranking.standings] + results.without_figures(ranking))
+        for ranking in results.leading[:MOST_RANKINGS]
+        for metric in _metrics(results, ranking)
     ]
-    table = Table(["case", "metric", "allocator", "median", "95% interval"], [], (3, 4))
-    inches = sum(heights) / len(heights)
-    with plots.drawing(len(cells), columns, inches, height_ratios=heights) as made:
-        for panel, (ranking, index) in zip(made.panels, cells, strict=True):
-            if index >= len(metrics[id(ranking)]):
-                panel.remove()
-                continue
-            metric, lines = metrics[id(ranking)][index], rows[id(ranking)]
+    names = [[contender(row, results.info) for row in rows] for *_, rows in cells]
+    table = Table(["case", "metric", "allocator", "figure", "95% interval"], [], (3, 4))
+    with plots.drawing([*map(plots.rows_inches, names)]) as made:
+        for panel, named, (ranking, metric, rows) in zip(made.panels, names, cells, strict=True):
             apart = ranking.host_only and not all(each.host_only for each in results.rankings)
-            title = results.title(lines[0], "host memory" if apart else "")
-            panel.set_title(plots.label(title, 64) if index == 0 else "")
-            names = [marked(contender(row, results.info), call_marks(row)) for row in lines]
-            plots.name_rows(panel, names, index == 0)
-            table.lines += [[title, *x] for x in _dots(panel, results, lines, metric, palette)]
-    titles = dict.fromkeys(labels.title(name) for names in metrics.values() for name in names)
-    return Chart(
-        f"Time: {', '.join(titles)}",
-        "Further left is faster: a marker is the median over processes and its line the "
-        f"{labels.INTERVAL}, in an order that allows for the CPU's speed.",
-        made.svg,
-        table,
-    )
+            where = "host memory" if apart else ""
+            plots.entitle(panel, results.title(rows[0], labels.title(metric), where))
+            plots.name_rows(panel, named)
+            title = results.title(rows[0], where)
+            table.lines += [[title, *x] for x in _dots(panel, results, rows, metric, palette)]
+    titles = dict.fromkeys(labels.title(metric) for _, metric, _ in cells)
+    reading = "Further left is faster. A line is the 95% interval of a time at one CPU speed."
+    drawn = (row for *_, rows in cells for row in rows)
+    if slow := ", ".join(dict.fromkeys(row.allocator for row in drawn if call_marks(row))):
+        reading += f" Called through Python, which adds to each call: {slow}."
+    return Chart(f"Time: {', '.join(titles)}", reading, made.svg, table)
 
 
 def _dots(
@@ -68,33 +57,33 @@ def _dots(
 ) -> list[list[str]]:
     unit, lines, ends = results.info.metrics[metric].unit, [], []
     for y, row in enumerate(rows):
-        if found := estimate(row, metric):
-            look, text = palette[row.allocator], units.figure(found.value, unit, metric)
-            panel.plot([found.low, found.high], [y, y], color=look.colour, lw=2)
+        if found := results.estimate(row, metric):
+            look = palette[row.allocator]
+            # Two rounds can give an interval that would squeeze every marker into one spot.
+            low, high = max(found.low, found.value / 10), min(found.high, found.value * 10)
+            panel.plot([low, high], [y, y], lw=2, **plots.stroke(look))
             panel.plot(found.value, y, **plots.pen(look))
-            plots.write_beside(panel, found.high, y, text)
-            ends += [found.low, found.high]
-            cells = [text, units.interval(*found, unit)]
+            plots.write_beside(panel, high, y, units.figure(found.value, unit), look)
+            ends += [low, high]
+            cells = [results.figure(row, metric), units.interval(*found, unit)]
         else:
             cells = ["not measured" if row.status is Status.OK else row.status, ""]
-            colour = plots.GREY if row.status in (Status.OK, Status.SKIPPED) else plots.ALARM
+            colour = GREY if row.status in (Status.OK, Status.SKIPPED) else ALARM
             where = panel.get_yaxis_transform()
             panel.text(0.01, y, cells[0], transform=where, va="center", color=colour)
         lines.append([labels.title(metric), contender(row, results.info), *cells])
-    room = 0.45 if metric.endswith("per_gib") else 0.3
-    plots.log_axis(panel.xaxis, unit, ends, labels.title(metric), room)
+    plots.log_axis(panel.xaxis, unit, ends, "", room=0.45)
     return lines
 
 
-def _costs(ranking: Ranking) -> list[tuple[Row, float, float]]:
+def _costs(results: SuiteResults, ranking: Ranking) -> list[tuple[Row, float, float]]:
     """Each row's peak bytes and time."""
-    rows = (standing.row for standing in ranking.standings)
-    pairs = ((row, estimate(row, "peak_bytes"), estimate(row, ranking.metric)) for row in rows)
-    return [(row, peak.value, time.value) for row, peak, time in pairs if peak and time]
+    peaks = ((each, results.estimate(each.row, "peak_bytes")) for each in ranking.standings)
+    return [(each.row, peak.value, each.score) for each, peak in peaks if peak]
 
 
 def _name_choices(
-    panel: Axes, results: SuiteResults, points: list[tuple[Row, float, float]]
+    panel: Axes, results: SuiteResults, points: list[tuple[Row, float, float]], palette: Palette
 ) -> None:
     """Writes a strategy or a route beside its marker, where there is room."""
     taken: list[tuple[float, float]] = []
@@ -104,18 +93,18 @@ def _name_choices(
         hides_a_marker = any(0 < a - x < 0.3 and abs(y - b) < 0.03 for a, b in places)
         hides_a_name = any(abs(x - a) < 0.3 and abs(y - b) < 0.05 for a, b in taken)
         if choice and not (hides_a_marker or hides_a_name):
-            plots.write_beside(panel, peak, time, plots.label(choice))
+            plots.write_beside(panel, peak, time, plots.label(choice), palette[row.allocator])
             taken.append((x, y))
 
 
 def against_memory(found: Sequence[SuiteResults], palette: Palette) -> Chart | None:
-    """Draws time against peak memory for each suite's first headline case."""
-    firsts = ((results, ranking) for results in found for ranking in results.headlines[:1])
-    shown = [(f, ranking, points) for f, ranking in firsts if (points := _costs(ranking))]
+    """Draws time against peak memory for each suite's leading case."""
+    firsts = ((results, ranking) for results in found for ranking in results.leading[:1])
+    shown = [(f, ranking, points) for f, ranking in firsts if (points := _costs(f, ranking))]
     if not shown:
         return None
     table = Table(["case", "allocator", "metric", "time", "peak memory", "where"], [], (3, 4))
-    with plots.drawing(len(shown), min(3, len(shown)), 3.1) as made:
+    with plots.drawing([3.1] * len(shown)) as made:
         for panel, (results, ranking, points) in zip(made.panels, shown, strict=True):
             title, metric = results.title(points[0][0], results.suite), ranking.metric
             unit = results.info.metrics[metric].unit
@@ -134,10 +123,10 @@ def against_memory(found: Sequence[SuiteResults], palette: Palette) -> Chart | N
                     )
                 place = "host" if on_host(row) else "device"
                 table.lines.append([title, name, labels.title(metric), *figures, place])
-            panel.set_title(plots.label(title))
+            plots.entitle(panel, f"{title}: {labels.title(metric)}")
             plots.linear_axis(panel.xaxis, "bytes", right, "peak memory")
-            plots.log_axis(panel.yaxis, unit, times, labels.title(metric))
-            _name_choices(panel, results, points)
+            plots.log_axis(panel.yaxis, unit, times, "")
+            _name_choices(panel, results, points, palette)
     return Chart(
         "Time against memory",
         "The lower left is best, faster and smaller; a hollow marker's memory is on the host.",

@@ -1,22 +1,22 @@
 """History by night, and hosts side by side. Both are drawn from summaries."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby, pairwise
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple, Self
 
 from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from allocbench.report import plots
 from allocbench.report.blocks import Chart
-from allocbench.report.palette import Palette
+from allocbench.report.palette import GREY, Look, Palette
 from allocbench.report.suite_results import SuiteResults, marked, row_marks, run_marks
 from allocbench.results import labels
-from allocbench.results.ranking import usual_reference
+from allocbench.results.figures import usual_speed
 from allocbench.results.run_tables import contender
 from allocbench.store.run import Facts, Row, Run, Status, Value
 from allocbench.text import units
@@ -24,6 +24,8 @@ from allocbench.text.document import Table
 
 FIRST_RUNS = 5
 MOST_HOST_PANELS = 12
+_LEAST_DAYS = 4
+_LABEL_SHARE = 0.05  # of a panel's width, for a driver's name
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,13 @@ class Point(NamedTuple):
     facts: Facts
     value: Value | None
     """None if the measurement failed."""
+    speed: float
+    """The CPU speed that was usual in its run."""
 
     @property
-    def day(self) -> float:
-        return float(dates.date2num(datetime.fromisoformat(self.facts.started)))
+    def figure(self) -> float:
+        """As `show` prints it."""
+        return self.value.at(self.speed) if self.value else float("nan")
 
 
 class Timeline:
@@ -66,37 +71,33 @@ class Timeline:
         self.points: dict[str, dict[str, list[Point]]] = {}
         """By suite and contender."""
         self.runs: list[Facts] = []
-        self.reference = 1.0
-        """The CPU speed that figures are brought to: the latest run's."""
 
     def add(self, summary: Run) -> None:
         self.runs.append(summary.facts)
         rows = {(row.allocator, row.workload_hash): row for row in summary.rows if row.samples}
-        followed = []
+        speed = usual_speed(summary)
         for track in self._tracks:
             for name, wanted in track.rows.items():
                 row = rows.get((wanted.allocator, wanted.workload_hash))
                 if row and row.status is not Status.SKIPPED:
                     (value,) = row.values().get(track.metric, [None])
-                    point = Point(summary.facts, value)
+                    point = Point(summary.facts, value, speed)
                     self.points.setdefault(track.suite, {}).setdefault(name, []).append(point)
-                    followed.append(row)
-        if (reference := usual_reference(followed)) != 1:
-            self.reference = reference
 
-    def driver_changes(self) -> list[Facts]:
-        installed = (facts for facts in self.runs if not facts.user_mode_only)
-        return [new for old, new in pairwise(installed) if old.driver != new.driver]
 
-    def level(self, point: Point) -> float:
-        return point.value.at(self.reference) if point.value else float("nan")
+def _standing_for(points: list[Point]) -> Point:
+    """The latest with no marks, or else the latest."""
+    return ([point for point in points if not run_marks(point.facts)] or points)[-1]
 
-    def origin(self, points: list[Point]) -> float:
-        """What a line is divided by, so that a step of 20% shows whatever the figures' range."""
-        working = [point for point in points if point.value and point.value.value]
-        first = ([point for point in working if not run_marks(point.facts)] or working)[:FIRST_RUNS]
-        alike = [point for point in first if point.facts.driver == first[0].facts.driver]
-        return median(map(self.level, alike)) if alike else 1
+
+def _relative(points: list[Point]) -> list[float]:
+    """Each time at one CPU speed, over that of the first runs, so that a step of 20% shows whatever
+    the figures' range."""
+    levels = [point.value.at(points[-1].speed) if point.value else math.nan for point in points]
+    working = [(point.facts, x) for point, x in zip(points, levels, strict=True) if x > 0]
+    first = ([each for each in working if not run_marks(each[0])] or working)[:FIRST_RUNS]
+    alike = [level for facts, level in first if facts.driver == first[0][0].driver]
+    return [level / (median(alike) if alike else 1) for level in levels]
 
 
 def history(
@@ -105,76 +106,126 @@ def history(
     panels = [each for each in panels if len(_runs_on(*each[1:])) > 1]
     if not panels:
         return None
-    headings = ["panel", "allocator", "driver", "from", "to", "runs", "median", "marks"]
-    table = Table(headings, [], (5, 6))
-    with plots.drawing(len(panels), min(len(panels), 3 if len(panels) > 4 else 2), 2.5) as made:
+    headings = [
+        "panel",
+        "allocator",
+        "driver",
+        "from",
+        "to",
+        "runs",
+        "latest",
+        "÷ first, at equal CPU",
+        "marks",
+    ]
+    table, lines = Table(headings, [], (5, 6, 7)), 0
+    with plots.drawing([2.8] * len(panels)) as made:
         for panel, (name, track, timeline) in zip(made.panels, panels, strict=True):
-            panel.set_title(plots.label(name), pad=14)
-            _nights(made, panel, track, timeline, palette)
+            plots.entitle(panel, f"{name}: {labels.title(track.metric)}")
+            runs = _runs_on(track, timeline)
+            places = _time_axis(panel, runs)
+            _nights(made, panel, track, timeline, places, palette)
+            lines += _mark_drivers(panel, runs, places)
             for line, points in timeline.points[track.suite].items():
-                table.lines += [[name, line, *cells] for cells in _spells(track, timeline, points)]
-    return Chart(
-        title,
-        "Each line is an allocator's time over that of its first runs, at one CPU speed, so a step "
-        "up at a dashed line is a slowdown that came with that driver; hollow markers are from "
-        "quick, disturbed, incomplete, short or user-mode runs.",
-        made.svg,
-        table,
-    )
+                table.lines += [[name, line, *cells] for cells in _spells(track, points)]
+    reading = "Each line is an allocator's time over that of its first runs, at one CPU speed."
+    if lines:
+        reading += " A dashed line marks a change of driver, so a step up there came with it."
+    if any(line[-1] for line in table.lines):
+        reading += " Hollow markers are from quick, disturbed, incomplete or user-mode runs."
+    return Chart(title, reading, made.svg, table)
 
 
-def _runs_on(track: Track, timeline: Timeline) -> set[str]:
-    return {p.facts.id for line in timeline.points.get(track.suite, {}).values() for p in line}
+def _runs_on(track: Track, timeline: Timeline) -> list[Facts]:
+    ids = {p.facts.id for line in timeline.points.get(track.suite, {}).values() for p in line}
+    return [facts for facts in timeline.runs if facts.id in ids]
+
+
+def _day(facts: Facts) -> float:
+    return float(dates.date2num(datetime.fromisoformat(facts.started)))
+
+
+def _is_brief(runs: list[Facts]) -> bool:
+    """Whether dates would not tell the runs apart. Interleaved ones start within a second."""
+    return _day(runs[-1]) - _day(runs[0]) < _LEAST_DAYS
+
+
+def _time_axis(panel: Axes, runs: list[Facts]) -> dict[str, float]:
+    """Returns each run's place: its date or, over a short time, its turn."""
+    if not _is_brief(runs):
+        locator = dates.AutoDateLocator(minticks=2, maxticks=5)
+        panel.xaxis.set_major_locator(locator)
+        formats = ["%Y", "%b %Y", "%-d %b", *["%-d %b %H:%M"] * 3]
+        panel.xaxis.set_major_formatter(
+            dates.ConciseDateFormatter(
+                locator, formats=formats, zero_formats=formats, show_offset=False
+            )
+        )
+        return {facts.id: _day(facts) for facts in runs}
+    turns = range(0, len(runs), math.ceil(len(runs) / 4))
+    starts = (datetime.fromisoformat(runs[turn].started) for turn in turns)
+    panel.set_xticks(turns, [f"{each:%-d %b\n%H:%M}" for each in starts])
+    panel.set(xlim=(-0.5, len(runs) - 0.5), xlabel="runs in turn, and their start in UTC")
+    return {facts.id: turn for turn, facts in enumerate(runs)}
+
+
+def _mark_drivers(panel: Axes, runs: list[Facts], places: dict[str, float]) -> int:
+    """Draws a line before the first run on each driver, and returns their number. Over a long time,
+    a night's trial of a user-mode driver is no change."""
+    shown = [facts for facts in runs if _is_brief(runs) or not facts.user_mode_only]
+    changes = [(a, b) for a, b in pairwise(shown) if a.driver_label != b.driver_label]
+    room, named = _LABEL_SHARE * (max(places.values()) - min(places.values())), math.inf
+    for old, new in reversed(changes):
+        panel.axvline(x := (places[old.id] + places[new.id]) / 2, color=GREY, lw=1, ls="--")
+        if named - x > room:
+            named, across = x, panel.get_xaxis_transform()
+            name = plots.label(new.driver or "none", 16)
+            panel.text(x, 0.99, name, transform=across, rotation=90, ha="right", va="top", size=9)
+    return len(changes)
 
 
 def _nights(
-    made: plots.Drawing, panel: Axes, track: Track, timeline: Timeline, palette: Palette
+    made: plots.Drawing,
+    panel: Axes,
+    track: Track,
+    timeline: Timeline,
+    places: dict[str, float],
+    palette: Palette,
 ) -> None:
     levels, across = [], panel.get_xaxis_transform()
     for name, points in timeline.points[track.suite].items():
-        allocator = track.rows[name].allocator
-        look = palette[allocator]
-        made.explain(allocator, look)
-        origin = timeline.origin(points)
+        look = palette[track.rows[name].allocator]
+        made.explain(look.allocator, look)
+        levels += (values := _relative(points))
         for doubtful in (False, True):
-            if chosen := [p for p in points if bool(run_marks(p.facts)) == doubtful]:
-                values = [timeline.level(point) / origin for point in chosen]
-                levels += values
+            pairs = zip(points, values, strict=True)
+            if chosen := [
+                (places[p.facts.id], y) for p, y in pairs if bool(run_marks(p.facts)) == doubtful
+            ]:
                 every = 1 if doubtful else max(1, len(chosen) // 8)
                 pen = plots.pen(look, doubtful)
                 pen.update(ls="" if doubtful else "-", ms=4)
-                panel.plot([p.day for p in chosen], values, lw=1, markevery=every, **pen)
-        if failed := [point.day for point in points if point.value is None]:
-            panel.plot(failed, [0.03] * len(failed), "x", color=look.colour, transform=across)
-            made.explain("failed", handle=Line2D([], [], c=plots.GREY, marker="x", ls=""))
-    days = [point.day for points in timeline.points[track.suite].values() for point in points]
-    for facts in timeline.driver_changes():
-        if min(days) <= (day := Point(facts, None).day) <= max(days):
-            panel.axvline(day, color=plots.GREY, lw=1, ls="--")
-            panel.text(
-                day, 1.01, plots.label(facts.driver_label), transform=across, ha="center", size=7.5
-            )
-    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
-    panel.xaxis.set_major_locator(locator)
-    panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-    plots.log_axis(panel.yaxis, "ratio", levels, f"{labels.title(track.metric)} ÷ first")
+                panel.plot(*zip(*chosen, strict=True), lw=1, markevery=every, **pen)
+        if failed := [places[point.facts.id] for point in points if point.value is None]:
+            panel.plot(failed, [0.03] * len(failed), "x", transform=across, **plots.stroke(look))
+            made.explain("failed", Look(GREY, "x"))
+    plots.log_axis(panel.yaxis, "ratio", levels, "÷ first")
 
 
-def _spells(track: Track, timeline: Timeline, points: list[Point]) -> list[list[str]]:
+def _spells(track: Track, points: list[Point]) -> list[list[str]]:
     """A line for the runs on each driver, and apart from it one for each kind of marked run."""
-
-    def kind(point: Point) -> tuple[str, list[str]]:
-        return point.facts.driver_label, run_marks(point.facts) + ["failed"] * (not point.value)
-
+    spells: dict[tuple[str, str], list[tuple[Point, float]]] = {}
+    for point, ratio in zip(points, _relative(points), strict=True):
+        marks = ", ".join(run_marks(point.facts) + ["failed"] * (not point.value))
+        spells.setdefault((point.facts.driver_label, marks), []).append((point, ratio))
     lines = []
-    for (driver, marks), group in groupby(sorted(points, key=kind), kind):
-        spell = list(group)
-        middle = (
-            units.figure(median(map(timeline.level, spell)), track.unit) if spell[0].value else ""
-        )
-        days = (point.facts.started[:10] for point in (spell[0], spell[-1]))
-        lines.append([driver, *days, str(len(spell)), middle, ", ".join(marks)])
-    return sorted(lines, key=lambda line: line[1])
+    for (driver, marks), spell in spells.items():
+        (first, _), (last, _), figures = spell[0], spell[-1], ["", ""]
+        if last.value:
+            ratio = median(each for _, each in spell)
+            figures = [units.figure(last.figure, track.unit), f"{units.digits(ratio)}×"]
+        days = (point.facts.started[:10] for point in (first, last))
+        lines.append([driver, *days, str(len(spell)), *figures, marks])
+    return lines
 
 
 def side_by_side(
@@ -185,20 +236,20 @@ def side_by_side(
     if not tracks:
         return None
     headings = ["case", "host", "GPU", "driver", "day", "allocator", "figure", "marks"]
-    table, columns = Table(headings, [], (6,)), min(3, len(tracks))
+    table = Table(headings, [], (6,))
     names = [f"{host} ({timeline.runs[-1].gpu or 'no GPU'})" for host, timeline in hosts.items()]
-    with plots.drawing(len(tracks), columns, 1 + 0.22 * len(hosts)) as made:
-        for index, (panel, track) in enumerate(zip(made.panels, tracks, strict=True)):
+    with plots.drawing([plots.rows_inches(names)] * len(tracks)) as made:
+        for panel, track in zip(made.panels, tracks, strict=True):
             values = []
             for y, (host, timeline) in enumerate(hosts.items()):
                 for name, points in timeline.points.get(track.suite, {}).items():
-                    facts, value = ([p for p in points if not run_marks(p.facts)] or points)[-1]
+                    facts, value, _ = point = _standing_for(points)
                     allocator, marks = track.rows[name].allocator, run_marks(facts)
                     look, figure = palette[allocator], "failed"
                     if value:
-                        panel.plot(value.value, y, **plots.pen(look, hollow=bool(marks)))
-                        values.append(value.value)
-                        figure = units.figure(value.value, track.unit, track.metric)
+                        panel.plot(point.figure, y, **plots.pen(look, hollow=bool(marks)))
+                        values.append(point.figure)
+                        figure = units.figure(point.figure, track.unit, track.metric)
                     else:
                         panel.plot(
                             0.02, y, "x", c=look.colour, transform=panel.get_yaxis_transform()
@@ -206,13 +257,13 @@ def side_by_side(
                     made.explain(allocator, look)
                     about = (host, facts.gpu or "none", facts.driver_label, facts.started[:10])
                     table.lines.append([track.title, *about, name, figure, ", ".join(marks)])
-            panel.set_title(plots.label(track.title, 36))
-            plots.name_rows(panel, names, index % columns == 0)
+            plots.entitle(panel, track.title)
+            plots.name_rows(panel, names)
             plots.log_axis(panel.xaxis, track.unit, values, labels.title(track.metric))
     return Chart(
         "The same work on each host",
-        "Hosts with the same GPU should line up; a hollow marker is from a quick, disturbed, short "
-        "or user-mode run, × failed, and an empty line means that the host hasn't run this work.",
+        "Each host is at its own run's CPU speed. A hollow marker is from a quick, disturbed or "
+        "user-mode run, × failed, and an empty line means that the host hasn't run this work.",
         made.svg,
         table,
     )

@@ -4,9 +4,11 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from statistics import geometric_mean
 from typing import Any
 
-from allocbench.results.ranking import rankings
+from allocbench.results import figures
+from allocbench.results.ranking import BASELINE, Ranking, each_process, rankings, usual_reference
 from allocbench.results.statistics import median_interval
 from allocbench.store.run import Row, Run
 
@@ -18,18 +20,32 @@ _FIGURES = ("unit", "value", "low", "high", "samples")
 
 
 def as_json(run: Run) -> dict[str, Any]:
-    standings = {id(each.row): each for ranking in rankings(run) for each in ranking.standings}
-    results = []
+    standings = {id(s.row): (s, ranking) for ranking in rankings(run) for s in ranking.standings}
+    results, speed, reference = [], figures.usual_speed(run), usual_reference(run.rows)
     for row in run.rows:
         results.append(result := _result(run, row))
-        if standing := standings.get(id(row)):
+        for name, metric in result["metrics"].items():
+            shown = figures.estimate(row, name, speed)
+            metric["shown"] = shown and shown._asdict()
+        if id(row) in standings:
+            standing, ranking = standings[id(row)]
             result["rank"] = {
                 "place": standing.place,
                 "gap": standing.gap or None,
-                "ratio_to_baseline": standing.ratio,
+                "ratio_to_baseline": _mean_ratio(row, ranking, reference),
             }
     facts = asdict(run.facts) | {"environment": run.environment, "probes": run.probes}
     return {"run": facts, "results": results, "warnings": run.warnings}
+
+
+def _mean_ratio(row: Row, ranking: Ranking, reference: float) -> float | None:
+    """The ratio of two geometric means over every process, with none trimmed."""
+    if not ranking.baseline or ranking.baseline.allocator != BASELINE:
+        return None
+    above, below = (
+        each_process(each, ranking.metric, reference) for each in (row, ranking.baseline)
+    )
+    return geometric_mean(above) / geometric_mean(below)
 
 
 def _result(run: Run, row: Row) -> dict[str, Any]:
@@ -73,8 +89,8 @@ def _lines(run: Run) -> Iterator[tuple[Row, dict[str, Any]]]:
     for row in run.rows:
         result = _result(run, row)
         line = about | {key: result[key] for key in ("suite", "allocator", "status", "reason")}
-        for name, figures in result["metrics"].items() or [(None, {})]:
-            yield row, line | {"metric": name} | {key: figures.get(key) for key in _FIGURES}
+        for name, metric in result["metrics"].items() or [(None, {})]:
+            yield row, line | {"metric": name} | {key: metric.get(key) for key in _FIGURES}
 
 
 def as_csv(run: Run) -> str:

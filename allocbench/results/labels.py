@@ -6,11 +6,20 @@ from allocbench.text.units import count
 INDICATIVE = (
     f"Indicative only: a decision needs {DECISIVE_ROUNDS} rounds, as --profile standard has."
 )
-INTERVAL = "95% interval (the range up to 8 rounds, and less sure under 6)"
+_TITLES = {
+    "seconds": "wall time",
+    "seconds_per_gib": "time per GiB",
+    "grow": "time to grow",
+    "step": "time per step",
+    "per_call": "time per call",
+    "copy_wins_at": "reads to win by 10%",
+}
 
 
 def title(metric: str) -> str:
-    name = metric.removesuffix("_bytes").replace("seconds_per_gib", "per GiB")
+    name = _TITLES.get(metric) or metric.removesuffix("_bytes").replace(
+        "seconds_per_gib", "per GiB"
+    )
     return name.replace("_load_copy", " load with weights").replace("_", " ")
 
 
@@ -21,9 +30,12 @@ def with_weights(metric: str) -> str:
 
 def describe(facts: Facts) -> str:
     hardware = f"{facts.gpu}, driver {facts.driver_label}" if facts.gpu else "no GPU"
-    when = facts.started[:16].replace("T", " ")
     side = f" of {facts.side}" if facts.side else ""
-    return f"run {facts.id[:8]}{side} on {facts.host} ({hardware}), {when} UTC"
+    return f"run {facts.id[:8]}{side} on {facts.host} ({hardware}), {when(facts)} UTC"
+
+
+def when(facts: Facts) -> str:
+    return facts.started[:16].replace("T", " ")
 
 
 def rounds(facts: Facts) -> str:

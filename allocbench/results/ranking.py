@@ -1,14 +1,14 @@
 """Puts the allocators of each case in order, and says which gaps are real."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import geometric_mean, median
 
 from allocators import Memory
-from allocbench.results import call_paths
+from allocbench.results import call_paths, figures
 from allocbench.results.statistics import ratio_interval
-from allocbench.store.run import Row, Run, Status, case_label
+from allocbench.store.run import PROGRAM, Row, Run, Status, case_label
 
 BASELINE = "cuda-malloc"
 TIE_MARGIN = 0.05
@@ -29,9 +29,7 @@ class Standing:
     place: int
     gap: Gap
     score: float
-    """The ranked metric, as it would be at the run's usual CPU speed."""
-    ratio: float | None
-    """To the baseline's score; to that of its first case, where it has several in the ranking."""
+    """The ranked metric's figure."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,22 @@ class Ranking:
     host_only: bool
     """Memory that kernels can't use does another job, and is ranked apart."""
     standings: list[Standing]
+    speed: float
+    """The CPU reference's seconds, to which its times are adjusted."""
+    baseline: Row | None
+    """What a program has if nothing is changed; its first case, where it has several here."""
+
+    def by(self, metric: str) -> "Ranking | None":
+        """Ranks the same rows by another metric, if all have it."""
+        rows = [each.row for each in self.standings]
+        if not all(metric in row.values() for row in rows):
+            return None
+        return replace(self, metric=metric, standings=rank(rows, metric, self.speed))
+
+    def ratio(self, standing: Standing) -> float | None:
+        """A figure over the baseline's."""
+        scores = (each.score for each in self.standings if each.row is self.baseline)
+        return next((standing.score / score for score in scores), None)
 
 
 def usual_reference(rows: Iterable[Row]) -> float:
@@ -56,10 +70,10 @@ def usual_reference(rows: Iterable[Row]) -> float:
     return median(references) if references else 1.0
 
 
-def rankings(run: Run) -> list[Ranking]:
+def rankings(run: Run, suite: str | None = None) -> list[Ranking]:
     groups: dict[tuple[str, str, str, bool], list[Row]] = {}
     for row in run.rows:
-        if row.status is Status.OK:
+        if suite in (None, row.suite) and row.status is Status.OK:
             found = row.values()
             metric = next((name for name in run.suites[row.suite].ranked_by if name in found), None)
             if metric:
@@ -67,28 +81,37 @@ def rankings(run: Run) -> list[Ranking]:
                 across = run.suites[row.suite].ranked_across
                 case = case_label({k: v for k, v in row.params.items() if k not in across})
                 groups.setdefault((row.suite, case, metric, host_only), []).append(row)
-    reference = usual_reference(run.rows)
-    return [
-        Ranking(suite, case, metric, rows[0].headline, host_only, rank(rows, metric, reference))
-        for (suite, case, metric, host_only), rows in groups.items()
-    ]
+    speed, made = figures.usual_speed(run), []
+    for (name, case, metric, host_only), rows in groups.items():
+        usual = "default" if name == PROGRAM else BASELINE
+        baseline = next((row for row in rows if row.allocator == usual), None)
+        standings = rank(rows, metric, speed)
+        made.append(
+            Ranking(name, case, metric, rows[0].headline, host_only, standings, speed, baseline)
+        )
+    return made
 
 
 def rank(rows: list[Row], metric: str, reference: float) -> list[Standing]:
-    scored = [
-        (row, [max(value.at(reference), _FLOOR) for value in row.values()[metric]]) for row in rows
-    ]
-    baseline = next((geometric_mean(s) for row, s in scored if row.allocator == BASELINE), None)
-    scored.sort(key=lambda entry: geometric_mean(entry[1]))
+    """Orders rows by their figures. Whether a gap is real is judged on every process."""
+
+    def score(row: Row) -> float:
+        found = figures.estimate(row, metric, reference)
+        return max(found.value if found else 0, _FLOOR)
+
+    scored = [(row, each_process(row, metric, reference)) for row in sorted(rows, key=score)]
     standings: list[Standing] = []
     leader = 0
     for position, (row, scores) in enumerate(scored):
         gap = _gap(*scored[leader], row, scores) if position else Gap.CLEAR
         if gap is Gap.CLEAR:
             leader = position
-        score = geometric_mean(scores)
-        standings.append(Standing(row, leader + 1, gap, score, baseline and score / baseline))
+        standings.append(Standing(row, leader + 1, gap, score(row)))
     return standings
+
+
+def each_process(row: Row, metric: str, reference: float) -> list[float]:
+    return [max(value.at(reference), _FLOOR) for value in row.values()[metric]]
 
 
 def _gap(leader: Row, leading: list[float], row: Row, scores: list[float]) -> Gap:

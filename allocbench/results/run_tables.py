@@ -1,55 +1,11 @@
-"""A run in the terminal: a table for each suite, then what has no figures and why."""
-
-from itertools import groupby
+"""A table for each suite of a run, and what has no figures and why."""
 
 from allocators import Memory
 from allocbench.results import call_paths, labels
-from allocbench.results.ranking import BASELINE, Ranking, Standing, rankings
-from allocbench.results.statistics import Estimate, median_interval
+from allocbench.results.figures import estimate
+from allocbench.results.ranking import BASELINE, Ranking, Standing
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 from allocbench.text import document, units
-from allocbench.text.terminal import say
-
-
-def print_run(run: Run, everything: bool = False) -> None:
-    facts = run.facts
-    say(
-        f"{labels.describe(facts)}, {facts.profile}, {labels.rounds(facts)}",
-        "bold",
-    )
-    for caveat in labels.caveats(facts):
-        say(caveat, "yellow")
-    ranked, hidden = rankings(run), 0
-    for suite, info in run.suites.items():
-        of_suite = [ranking for ranking in ranked if ranking.suite == suite]
-        shown = [ranking for ranking in of_suite if ranking.headline or everything] or of_suite
-        hidden += len(of_suite) - len(shown)
-        if shown:
-            say()
-            say(f"{suite}: {info.question}", "bold")
-            if common := common_params(run, suite):
-                say(case_label(common))
-            for table in suite_tables(run, shown):
-                say()
-                document.show([table])
-    if absent := missing(run):
-        say()
-        document.show(absent)
-    if ranked:
-        say()
-        say(
-            f"Figures are medians over processes, with a {labels.INTERVAL}. "
-            "Order and ratios allow for the CPU's changing speed.",
-            "dim",
-        )
-        say(f"Memory: {run.environment.get('memory_source')}.", "dim")
-    if hidden:
-        say(f"{units.count(hidden, 'more case')}: allocbench show {facts.id[:8]} --all", "dim")
-
-
-def estimate(row: Row, metric: str) -> Estimate | None:
-    values = row.values().get(metric)
-    return median_interval([value.value for value in values]) if values else None
 
 
 def on_host(row: Row) -> bool:
@@ -75,25 +31,27 @@ def contender(row: Row, info: SuiteInfo) -> str:
 def suite_tables(run: Run, ranked: list[Ranking]) -> list[document.Table]:
     """Of one suite's rankings: a table for each metric that they are ranked by."""
     info, common = run.suites[ranked[0].suite], common_params(run, ranked[0].suite)
-    ordered = sorted(ranked, key=lambda ranking: info.ranked_by.index(ranking.metric))
-    groups = groupby(ordered, lambda ranking: ranking.metric)
-    return [_table(info, metric, list(group), common) for metric, group in groups]
+    groups: dict[str, list[Ranking]] = {}
+    for ranking in ranked:
+        groups.setdefault(ranking.metric, []).append(ranking)
+    return [_table(info, metric, group, common) for metric, group in groups.items()]
 
 
 def _table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -> document.Table:
     standings = [standing for ranking in group for standing in ranking.standings]
     present = {name for standing in standings for name in standing.row.values()}
-    wanted = dict.fromkeys((labels.with_weights(metric), *info.columns))
+    wanted = dict.fromkeys((labels.with_weights(metric), *info.ranked_by[:1], *info.columns))
     columns = [name for name in wanted if name in present and name != metric]
     lines = [
         [
             _case(info, ranking, group, common) if position == 0 else "",
-            *_cells(info, metric, columns, standing),
+            *_cells(info, ranking, columns, standing),
         ]
         for ranking in group
         for position, standing in enumerate(ranking.standings)
     ]
-    headings = ["case", "#", "allocator", labels.title(metric), "interval", f"÷ {BASELINE}"]
+    baseline = next((each.baseline.allocator for each in group if each.baseline), BASELINE)
+    headings = ["case", "#", "allocator", labels.title(metric), "interval", f"÷ {baseline}"]
     short = {labels.with_weights(metric): "with weights"}
     headings += [*(short.get(name) or labels.title(name) for name in columns), "notes"]
     used = [index for index in range(len(headings)) if any(line[index] for line in lines)]
@@ -110,12 +68,13 @@ def _case(info: SuiteInfo, ranking: Ranking, group: list[Ranking], common: Param
     return f"{label} host only".strip() if apart else label
 
 
-def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing) -> list[str]:
-    row, ranked = standing.row, estimate(standing.row, metric)
+def _cells(info: SuiteInfo, ranking: Ranking, columns: list[str], standing: Standing) -> list[str]:
+    row, metric, ratio = standing.row, ranking.metric, ranking.ratio(standing)
+    ranked = estimate(row, metric, ranking.speed)
     assert ranked is not None
 
     def cell(name: str) -> str:
-        if not (found := estimate(row, name)):
+        if not (found := estimate(row, name, ranking.speed)):
             return ""
         text = units.figure(found.value, info.metrics[name].unit, name)
         return f"{text} host" if name == "peak_bytes" and on_host(row) else text
@@ -127,7 +86,7 @@ def _cells(info: SuiteInfo, metric: str, columns: list[str], standing: Standing)
         contender(row, info),
         cell(metric),
         units.interval(*ranked, info.metrics[metric].unit),
-        f"{units.digits(standing.ratio)}×" if standing.ratio else "",
+        f"{units.digits(ratio)}×" if ratio else "",
         *map(cell, columns),
         ", ".join(filter(None, notes)),
     ]

@@ -19,8 +19,9 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def say(text: object = "", style: str = "") -> None:
-    console().print(Text(printable(text), style), soft_wrap=True)
+def say(text: object = "", style: str = "", wrap: bool = False) -> None:
+    """`wrap` breaks a paragraph between words, unless the output is piped."""
+    console().print(Text(printable(text), style), soft_wrap=not (wrap and sys.stdout.isatty()))
 
 
 def tell(message: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from allocbench.results.figures import usual_speed
 from allocbench.store.levels import Series, good_samples, process_count, series
 from allocbench.store.run import Metric, Role, Row, Run, Status
 from allocbench.verdict import amounts, outcomes
@@ -56,9 +57,9 @@ class Changes:
         self.scope = Scope(old, new)
         self.found = [change for pair in self.scope.pairs for change in self._row(*pair)]
         seen = design is Design.INTERLEAVED or _show_their_drift(old, new)
-        self.host = (
-            Timings(self._timings, design, rule, seen).host if self._timings else HostState()
-        )
+        self.host = HostState()
+        if self._timings:
+            self.host = Timings(self._timings, design, rule, seen, usual_speed(old[-1])).host
         for change in (each for each in self._contexts if each.finding.blocks_a_pass):
             if any(c.finding is Finding.BETTER and c.row == change.row for c in self.found):
                 change.finding, change.reason = Finding.SAME, None  # it follows from that one

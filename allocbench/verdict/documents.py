@@ -1,5 +1,6 @@
 """The verdict on one host, as a document and as JSON."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -16,10 +17,10 @@ from allocbench.verdict.rule import Design
 from allocbench.verdict.timings import GROSS_MARGIN, GROSS_SYSTEM_MARGIN, UNSEEN_DRIFT
 
 STYLES = {Verdict.PASS: "bold green", Verdict.INCONCLUSIVE: "bold yellow", Verdict.FAIL: "bold red"}
-_SHOWN_UNCHANGED = 5
 _SHOWN_OF_A_KIND = 25
 _SHOWN_NAMES = 4
-_UNPUBLISHED = ("status", "shift", "stalled_once")
+_UNPUBLISHED = ("status", "shift", "stalled_once", "old_as_shown")
+_UNCHANGED = (Finding.SAME, Finding.CONTROL)
 
 
 def _days(runs: Sequence[Facts]) -> str:
@@ -75,6 +76,25 @@ def _ruled_out(comparison: Comparison) -> str:
     ]
     suites = sorted({change.suite for change in comparison.changes if change.role is Role.HEADLINE})
     return f"Headline times of {', '.join(suites)}: {'; '.join(parts)}." if parts else ""
+
+
+def largest_change(comparison: Comparison) -> str:
+    """Gives the largest change of those that fail, or else of all that are judged."""
+    judged = [
+        change
+        for change in comparison.changes
+        if change.change and change.role is not Role.CONTEXT and not change.control
+    ]
+    if not (among := [change for change in judged if change.finding.fails] or judged):
+        return ""
+    change = max(among, key=lambda each: abs(math.log1p(max(each.change or 0, -0.999))))
+    old, new = (units.figure(value, str(change.unit)) for value in change.figures)
+    kind = "95% interval" if change.shift else "range"
+    speed = " at one CPU speed" * (change.unit == "seconds")
+    return (
+        f"The largest change is {percent(change.change or 0)} ({kind}: {change.interval}), in "
+        f"{change.subject}: {old} → {new}{speed}."
+    )
 
 
 def _gaps(comparison: Comparison) -> list[str]:
@@ -168,6 +188,7 @@ def opening(comparison: Comparison) -> list[str]:
     if rows := comparison.rows_left_out:
         covered += f" Options leave out {units.count(len(rows), 'row')}."
     lines = [*why, *comparison.open_points, settling(comparison), covered]
+    lines.append(largest_change(comparison))
     return [*filter(None, [*lines, *remarks(comparison), _ruled_out(comparison)])]
 
 
@@ -181,8 +202,14 @@ def details(comparison: Comparison, everything: bool = False) -> Document:
     ):
         if shown := changes if everything else _selection(changes):
             parts += [Heading(heading), tabled(shown)]
-            if len(shown) < len(changes):
-                parts.append(f"{len(changes) - len(shown)} more are listed by `compare --all`.")
+        if hidden := len(changes) - len(shown):
+            same = sum(change.finding in _UNCHANGED for change in changes)
+            parts.append(
+                f"{hidden:,} more are listed by `compare --all`."
+                if same < hidden
+                else f"`compare --all` lists the {units.count(hidden, 'metric')} in which no "
+                "regression or gain is shown."
+            )
     if lines := [[d.what, d.old or "none", d.new or "none"] for d in comparison.differences]:
         parts += [Heading("What else differed"), Table(["", "old", "new"], lines)]
     return parts
@@ -223,8 +250,8 @@ def table(changes: list[Change]) -> Table:
         "finding",
         "measurement",
         "old",
-        "new",
-        "change at equal CPU",
+        "new at equal CPU",
+        "change",
         "95% interval",
         "limit",
     ]
@@ -237,15 +264,15 @@ def table(changes: list[Change]) -> Table:
 
 def _selection(changes: list[Change]) -> list[Change]:
     shown = []
-    for finding in Finding:
-        most = _SHOWN_UNCHANGED if finding in (Finding.SAME, Finding.CONTROL) else _SHOWN_OF_A_KIND
+    most = _SHOWN_OF_A_KIND
+    for finding in (each for each in Finding if each not in _UNCHANGED):
         of_kind = [change for change in changes if change.finding is finding]
         shown += of_kind[-most:] if finding is Finding.BETTER else of_kind[:most]
     return shown
 
 
 def _line(change: Change) -> list[str]:
-    old, new = (units.figure(value or 0, str(change.unit)) for value in (change.old, change.new))
+    old, new = (units.figure(value, str(change.unit)) for value in change.figures)
     return [
         change.finding,
         change.subject,

@@ -79,6 +79,15 @@ class Change:
     stalled_once: bool = False
     """One process was far too slow, and none in the confirming rounds."""
     shift: Shift | None = field(default=None, repr=False)
+    old_as_shown: float | None = field(default=None, repr=False)
+    """An old time at the CPU speed that was usual in the old run, as `show` prints it."""
+
+    @property
+    def figures(self) -> tuple[float, float]:
+        """The old figure and the new one at one CPU speed, so that they differ by `change`."""
+        if self.old_as_shown is None:
+            return self.old or 0, self.new or 0
+        return self.old_as_shown, self.old_as_shown * (1 + (self.change or 0))
 
     @property
     def row(self) -> tuple[str, str, Params]:

@@ -57,7 +57,12 @@ class Timings:
     """Fills in each timing's change, and sums up the host's state in `host`."""
 
     def __init__(
-        self, timings: Sequence[Timing], design: Design, rule: Rule, drift_is_seen: bool
+        self,
+        timings: Sequence[Timing],
+        design: Design,
+        rule: Rule,
+        drift_is_seen: bool,
+        speed: float,
     ) -> None:
         self._timings, self._design, self._rule = timings, design, rule
         values, self._references = shifts.stack([each.sides for each in timings])
@@ -79,6 +84,7 @@ class Timings:
         for timing, shift, (old, new) in zip(timings, pooled, figures.tolist(), strict=True):
             timing.change.old, timing.change.new = old, new
             bound(timing.change, shift, rule.margin)
+        self._bring_to(speed, values)
         self._test(pooled)
         unfamiliar = self._check_each_run()
         self._check_each_process()
@@ -86,6 +92,14 @@ class Timings:
             _as_control(change)
         gaps = np.diff(mean(self._pooled.reference))[self._timed]
         self.host = HostState(math.expm1(np.median(gaps)) if gaps.size else 0, unfamiliar, controls)
+
+    def _bring_to(self, speed: float, values: Array) -> None:
+        """Gives each old figure as it is shown, at the speed at which the reference takes that."""
+        references = self._references[:, OLD]
+        scores = values[:, OLD] + self._declared[:, None, None] * (math.log(speed) - references)
+        figures = np.exp(mean(shifts.levels(scores, references).score))
+        for timing, figure in zip(self._timings, figures.tolist(), strict=True):
+            timing.change.old_as_shown = figure
 
     def _adjustments(self, found: Levels) -> Array:
         return self._slopes[:, None, None] * found.reference

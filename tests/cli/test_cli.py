@@ -1,10 +1,14 @@
 """What all commands share, and mistakes that a newcomer makes."""
 
+import re
+import shlex
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+import typer
 
+from allocbench.cli import app
 from allocbench.errors import Refusal
 from allocbench.measure import suite
 
@@ -17,6 +21,16 @@ def test_the_version_and_the_short_help(cli):
     commands = cli("-h").stdout.partition("Commands:\n")[2].splitlines()
     assert len(commands) == 12
     assert [line for line in commands if line.endswith("...")] == []
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_each_commands_help_has_examples_that_parse_and_no_python(here, name):
+    text = here(name, "--help").stdout
+    assert not re.search(r"[<>{}]", text)
+    examples = re.findall(rf"^ +allocbench {name}(.*)", text.partition("Example")[2], re.M)
+    assert examples
+    for example in examples:
+        typer.main.get_command(app).commands[name].make_context(name, shlex.split(example))
 
 
 def test_a_terminal_without_unicode_gets_escapes(cli):

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -13,14 +12,13 @@ from made_up import make_run, store
 
 from allocbench.asv_bridge import publishing
 from allocbench.errors import Refusal
-from allocbench.report import answer, building, curves, drivers, published, times, trends
+from allocbench.report import building, copies, curves, drivers, published, times, trends
 from allocbench.report.contents import gather
 from allocbench.report.palette import Palette
 from allocbench.report.suite_results import SuiteResults
-from allocbench.results import run_tables
 from allocbench.store import opening, sampling
 from allocbench.store.history import History, StoredRun
-from allocbench.store.run import Metric, Status, Value
+from allocbench.store.run import Status
 
 FAST_POOL = {("pool", "warm_load"): 0.25, ("pool", "peak_bytes"): 1.5}
 SLOW_POOL = {("pool", "warm_load"): 2}
@@ -29,52 +27,14 @@ SLOW_POOL = {("pool", "warm_load"): 2}
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = set(), ""
+        self.tags, self.text = [], ""
         self.feed(path.read_text())
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        self.tags.append(tag)
 
     def handle_data(self, data):
         self.text += data
-
-
-def first_pick(**options):
-    return answer.picks([SuiteResults(make_run(noise=0, **options), "hot_load")], Palette()).lines[
-        0
-    ]
-
-
-def test_the_answer_gives_the_gain_and_its_cost():
-    pick = first_pick(factors=FAST_POOL)
-    assert (pick.allocator, pick.figure, pick.marks) == ("pool", "250 µs", [])
-    assert (pick.gain, pick.memory) == ("4× as fast as cuda-malloc", "1.5 GiB vs 1 GiB")
-
-
-def test_the_answer_names_the_winner_of_a_cold_load_too():
-    run = make_run(noise=0, factors={("pool", "warm_load"): 0.25, ("pool", "cold_load"): 2})
-    lines = answer.picks([SuiteResults(run, "hot_load")], Palette()).lines
-    assert [(line.allocator, line.gain) for line in lines] == [
-        ("pool", "4× as fast as cuda-malloc"),
-        ("cuda-malloc", "2× as fast as pool"),
-    ]
-
-
-def test_a_load_that_only_allocates_is_shown_beside_the_load_with_weights():
-    run = make_run(noise=0, factors=FAST_POOL)
-    info = run.suites["hot_load"]
-    metrics = {**info.metrics, "warm_load_copy": Metric("seconds")}
-    run.suites["hot_load"] = replace(info, metrics=metrics)
-    for row, seconds in zip(run.rows, (0.08, 0.1), strict=True):
-        for sample in row.samples:
-            sample.metrics["warm_load_copy"] = Value(seconds)
-    findings = SuiteResults(run, "hot_load")
-    pick = answer.picks([findings], Palette()).lines[0]
-    assert (pick.allocator, pick.beside_gain) == ("pool", "with weights, 100 ms vs 80 ms")
-    drawn = [line[1:4] for line in times.intervals(findings, Palette()).table.lines]
-    assert ["warm load with weights", "pool", "100 ms"] in drawn
-    (table,) = run_tables.suite_tables(run, findings.rankings)
-    assert table.lines[0][table.headings.index("with weights")] == "100 ms"
 
 
 @pytest.mark.parametrize(("lanes", "answers"), [({}, True), ({"lanes": "same device"}, False)])
@@ -89,23 +49,63 @@ def test_lanes_of_one_gpu_give_no_answer_about_a_link(tmp_path, lanes, answers):
     assert ("No answer from peer" in page.text) != answers
 
 
-def test_a_pass_names_the_suites_that_it_covers(tmp_path):
-    for driver in ("580.1", "590.1"):
-        store(tmp_path, make_run(noise=0, driver=driver, group="one"))
-    text = drivers.verdict(gather(History(tmp_path)).change).text
-    assert "PASS. On alpha: Headline times of hot_load: at most 0.0% slower where" in text
+def interleave(results, *factors):
+    runs = [
+        make_run(factors=each, noise=0, driver=f"{580 + 10 * index}.1", group="one")
+        for index, each in enumerate(({}, *factors))
+    ]
+    for run in runs:
+        store(results, run)
 
 
-def test_a_tie_is_not_called_a_win():
-    assert first_pick(factors={("pool", "warm_load"): 0.99}).gain == "ties with cuda-malloc"
+def test_a_verdict_says_what_it_covers_and_gives_the_largest_change(tmp_path):
+    interleave(tmp_path, {("pool", "warm_load"): 1.04})
+    notice = drivers.verdict(*gather(History(tmp_path)).changes)
+    why, largest, covered = notice.more
+    assert notice.text == "Driver 580.1 → 590.1: PASS."
+    assert why.startswith("On alpha: Headline times of hot_load: at most 4.0% slower where")
+    assert (
+        "+4.0% (95% interval: +4.0% to +4.0%), in hot_load pool warm_load: 1 ms → 1.04" in largest
+    )
+    assert re.match(r"It covers hot_load. It does not cover hot_swap, .*your own program", covered)
 
 
-def test_wrong_data_never_wins_and_doubts_are_marked():
-    failures = {"pool": (Status.WRONG_DATA, [2])}
-    doubts = {"profile": "quick", "rounds": 3, "disturbed": "busy", "user_mode_only": True}
-    pick = first_pick(factors=FAST_POOL, failures=failures, **doubts)
-    assert (pick.allocator, pick.gain) == ("cuda-malloc", "nothing else was measured")
-    assert pick.marks == ["quick", "disturbed", "user-mode", "1 other failed"]
+def test_each_interleaved_driver_has_a_verdict_and_a_named_run_has_its_own(tmp_path):
+    interleave(tmp_path / "results", SLOW_POOL, {})
+
+    def verdicts(name):
+        path = building.build_report(tmp_path / "results", tmp_path / "out", name, with_site=False)
+        first, _, rest = path.read_text().partition("</header>")
+        return [re.findall(r"Driver 580.1 → (\S+: \w+)", part) for part in (first, rest)]
+
+    both = ["590.1: FAIL", "600.1: PASS"]
+    assert verdicts(None) == [both, both]
+    assert verdicts("alpha@590") == [both[:1], both]
+    assert verdicts("alpha@600") == [both[1:], both[::-1]]
+
+
+@pytest.mark.parametrize(("days_apart", "tick"), [(1e-5, r"\d\d:\d\d"), (30, r"[A-Z][a-z]{2}")])
+def test_historys_axis_reads_as_times_and_marks_each_driver(tmp_path, days_apart, tick):
+    for index, driver in enumerate(("570.1", "580.1", "590.1")):
+        store(tmp_path, make_run(driver=driver, days_ago=100 - index * days_apart))
+    contents = gather(History(tmp_path))
+    chart = trends.history("", [("", contents.tracks[0], contents.timelines["alpha"])], Palette())
+    texts = re.findall(r">([^<]+)</text>", chart.svg)
+    assert {"580.1", "590.1"} <= set(texts)
+    assert any(re.search(tick, text) for text in texts)
+    assert "dashed line" in chart.reading
+
+
+@pytest.mark.parametrize(
+    ("in_place", "words"),
+    [
+        (5.25, "a tie at 1 read, and copying first wins from 2 reads"),
+        (6, "copying first wins from 1 read"),
+        (1, "copying first has no clear win up to 2 reads"),
+    ],
+)
+def test_the_break_even_point_follows_the_table(in_place, words):
+    assert copies.break_even([(1, in_place, 5.13), (2, 2 * in_place, 5.2)]) == words
 
 
 def test_a_new_suite_appears_by_itself_with_its_failures_and_curves():
@@ -142,7 +142,7 @@ def test_names_stay_text_and_missing_charts_say_what_to_run(tmp_path):
     name = "plugin:path=<b>$x_$</b>&amp;.so"
     store(tmp_path / "results", make_run(("cuda-malloc", name), gpu="<script>1</script>"))
     page = Page(building.build_report(tmp_path / "results", tmp_path / "out", with_site=False))
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 1  # its own
     assert "Allocators on <script>1</script>" in page.text
     assert page.text.count(name) >= 4  # the charts as well as their tables
     for command in ("run --profile standard -s peer", "--driver DIR", "allocbench nightly"):
@@ -172,15 +172,15 @@ def test_history_and_the_verdict_come_from_summaries(tmp_path, monkeypatch):
     contents = gather(history := History(tmp_path))
     assert loaded == history.entries[-1:]
 
-    verdict = drivers.verdict(contents.change)
-    assert verdict.text.startswith("Driver 580.1 → 590.1: FAIL. On alpha: hot_load pool warm_load")
+    verdict = drivers.verdict(*contents.changes)
+    assert verdict.text == "Driver 580.1 → 590.1: FAIL."
+    assert verdict.more[0].startswith("On alpha: hot_load pool warm_load")
     timeline = contents.timelines["alpha"]
-    assert [facts.driver for facts in timeline.driver_changes()] == ["590.1"]
     table = trends.history("", [("", contents.tracks[0], timeline)], Palette()).table
     assert [[line[2], *line[5:]] for line in table.lines if line[1] == "pool"] == [
-        ["580.1", "4", "2 ms", ""],  # at the latest run's CPU speed
-        ["580.1", "1", "500 µs", "disturbed"],
-        ["590.1", "4", "4 ms", ""],
+        ["580.1", "4", "1 ms", "1×", ""],
+        ["580.1", "1", "250 µs", "0.25×", "disturbed"],
+        ["590.1", "4", "4 ms", "2×", ""],  # the ratio leaves out the slower CPU
     ]
 
 
@@ -198,11 +198,11 @@ def test_asvs_site_needs_only_the_run_files(tmp_path):
     for day, options in enumerate([{}, {"cpu": 2}, {"user_mode_only": True}]):
         run = make_run(("cuda-malloc", "<mine>"), noise=0, days_ago=day, gpu="<b>", **options)
         store(tmp_path, run).with_suffix(".summary").unlink()
-    with publishing.published(History(tmp_path)) as (site, count):
+    with publishing.published(History(tmp_path)) as (site, runs):
         graphs = site.glob("graphs/**/machine-alpha/**/*track_warm_load.json")
         series = {path.parent.name: json.loads(path.read_text()) for path in graphs}
         index, page = ((site / name).read_text() for name in ("index.json", "index.html"))
-    assert count == 3
+    assert len(runs) == 3
     assert series == {"runs-sound": [[1, [1e-3]], [2, [1e-3]]], "runs-user-mode": [[0, [1e-3]]]}
     assert "<" not in index
     assert not re.search(r"<(script|link)[^>]*https:", page)
@@ -275,5 +275,5 @@ def test_a_wheel_carries_the_reference_runs_and_the_pages_files(tmp_path):
     assert {name for name in names if "examples/" in name} == {
         f"allocbench/examples/reference-a/{run.stem}{suffix}" for suffix in (".jsonl", ".summary")
     }
-    assert {"allocbench/report/page.css", "allocbench/asv_bridge/asv_shims.js"} <= names
     assert {str(path.relative_to(source)) for path in source.glob("alloc*/**/*.py")} <= names
+    assert {"allocbench/report/page.js", "allocbench/asv_bridge/asv_shims.css"} <= names

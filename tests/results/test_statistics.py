@@ -56,7 +56,7 @@ def test_a_ranking_tells_clear_gaps_from_ties():
     factors = {("cuda-malloc", "warm_load"): 10, ("b", "warm_load"): 1.02}
     run = make_run(("cuda-malloc", "b", "a"), factors, noise=0.002)
     assert standings(run) == [("a", 1, Gap.CLEAR), ("b", 1, Gap.TIE), ("cuda-malloc", 3, Gap.CLEAR)]
-    ratios = [each.ratio for each in rankings(run)[0].standings]
+    ratios = [*map(rankings(run)[0].ratio, rankings(run)[0].standings)]
     assert ratios == pytest.approx([0.1, 0.102, 1], rel=0.01)
 
 

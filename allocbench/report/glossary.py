@@ -1,0 +1,53 @@
+"""What each allocator is, and the line that puts a program on it."""
+
+import shlex
+
+from allocators.settings import name_of
+from allocbench.frameworks.table import FRAMEWORKS
+from allocbench.launch.deployment import PLAIN, SERVED
+
+_MEANINGS = {
+    "cuda-malloc": "plain cudaMalloc and cudaFree",
+    "async-pool": "cudaMallocAsync, with a pool that gives memory back at each synchronisation",
+    "async-pool:release=max": "cudaMallocAsync, with a pool that keeps its memory",
+    "host-caching": "a cache of freed GPU blocks; only its lists are on the host",
+    "host-caching:upstream=pinned": "a cache of freed blocks of pinned host memory",
+    "host-caching:upstream=pageable": "a cache of freed blocks of ordinary host memory",
+    "host-pool": "the driver's stream-ordered pool of pinned host memory",
+    "best-fit": "allocbench's pool, which splits and merges blocks in one address range",
+    "slab": "one cudaMalloc that is carved up, and freed only with its last block",
+    "vmm": "reserved addresses, into which GPU memory is mapped on demand",
+    "rmm-pool": "RMM's pool",
+    "rmm-arena": "RMM's arena, which takes all its memory at the start",
+    "rmm-binning": "RMM's bins of fixed sizes, over its pool",
+    "rmm-async": "RMM's wrapper around cudaMallocAsync",
+    "cupy-pool": "CuPy's pool",
+    "cupy-pinned": "CuPy's pool of pinned host memory",
+    "torch": "PyTorch's caching allocator",
+    "torch-pinned": "PyTorch's cache of pinned host memory",
+    "zero-copy": "pinned host memory that kernels read and write in place",
+    "pinned": "pinned host memory from cudaHostAlloc",
+    "registered": "ordinary host memory that cudaHostRegister has pinned",
+    "pageable": "ordinary host memory from malloc",
+    "managed": "cudaMallocManaged, whose pages move on demand",
+    "plugin": "your own library",
+}
+_WITH_SETTINGS = {"async-pool": "cudaMallocAsync", "host-caching": "a cache of freed blocks"}
+
+
+def meaning(spec: str) -> str:
+    """Says what an allocator is, or nothing for one that a user or a package has added."""
+    name = name_of(spec)
+    return _MEANINGS.get(spec) or _WITH_SETTINGS.get(name) or _MEANINGS.get(name, "")
+
+
+def line_for(spec: str, command: str = "COMMAND") -> str | None:
+    """The shell's line that puts an unmodified program on the allocator, if there is one."""
+    name, settings = name_of(spec), spec.partition(":")[2].split(",")
+    keys = {each.partition("=")[0].strip() for each in settings if each} - {"free"}
+    start = f"allocbench exec -a {shlex.quote(spec)}"
+    if name in SERVED and keys <= set(SERVED[name]):
+        return f"{start} -- {command}"
+    owners = [each for each in FRAMEWORKS.values() if each is not PLAIN and each.recipe(spec)]
+    owner = next((each for each in owners if name.startswith(each.name)), None)
+    return f"{start} --framework {owner.name} -- {command}" if owner else None

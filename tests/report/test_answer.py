@@ -1,0 +1,189 @@
+"""The answer in sentences, and the one figure that a measurement has wherever it is shown."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from made_up import make_run, store
+
+from allocbench.asv_bridge import publishing
+from allocbench.report import answer, building, glossary
+from allocbench.report.suite_results import SuiteResults
+from allocbench.results import run_tables
+from allocbench.store.history import History
+from allocbench.store.run import Status
+from allocbench.text import units
+
+RESULTS = Path(__file__).parents[2] / "results"
+THREE = ("cuda-malloc", "best-fit", "host-caching")
+
+
+@pytest.fixture(scope="module")
+def standard():
+    return History(RESULTS).find("d55433ab").load()
+
+
+def answer_to(run, suite="hot_load"):
+    (found,) = answer.answers([SuiteResults(run, suite)])
+    return found, " ".join(found.sentences)
+
+
+def made_up(allocators=THREE[:2], noise=0, **scales):
+    """`warm_load=(1, 0.25)` gives each allocator's factor."""
+    options = scales.pop("options", {})
+    factors = {
+        (name, metric): factor
+        for metric, each in scales.items()
+        for name, factor in zip(allocators, each, strict=True)
+    }
+    return make_run(allocators, factors, noise, seed=1, **options)
+
+
+def test_it_says_what_to_deploy_its_gain_its_cost_and_how():
+    found, text = answer_to(made_up(warm_load=(1, 0.25), cold_load=(1, 2), peak_bytes=(1, 1.125)))
+    assert found.headline == "Use best-fit"
+    assert text.startswith(
+        "Warm load: 250 µs, against 1 ms with cuda-malloc, or 75% less. "
+        "Peak memory: 1.12 GiB, against 1 GiB. But its cold load is worse: 2 ms, against 1 ms."
+    )
+    assert found.line == "allocbench exec -a best-fit -- COMMAND"
+    assert "3,000 tensors" in found.subject
+
+
+def test_the_fastest_is_passed_over_for_its_memory_and_the_smallest_is_named():
+    found, text = answer_to(made_up(THREE, warm_load=(1, 0.5, 0.1), peak_bytes=(1, 1.2, 3)))
+    assert found.headline == "Use best-fit"
+    assert "The fastest is host-caching (100 µs), but it holds 3 GiB." in text
+    assert "The smallest is cuda-malloc (1 GiB)." in text
+
+
+@pytest.mark.parametrize(
+    ("factor", "noise", "headline", "words"),
+    [
+        (0.97, 0, "A tie: keep cuda-malloc", "It ties with best-fit."),
+        (0.9, 0.5, "Keep cuda-malloc", "More rounds are needed to tell it from best-fit."),
+        (2, 0, "Keep cuda-malloc", "1 ms, against 2 ms with best-fit."),
+    ],
+)
+def test_the_default_stays_unless_it_is_beaten(factor, noise, headline, words):
+    found, text = answer_to(made_up(noise=noise, warm_load=(1, factor)))
+    assert (found.headline, found.line) == (headline, None)
+    assert words in text
+
+
+def test_wrong_data_never_wins_and_doubts_are_marked():
+    options = {"failures": {"best-fit": (Status.WRONG_DATA, [2])}, "profile": "quick", "rounds": 3}
+    found, _ = answer_to(made_up(warm_load=(1, 0.25), options=options | {"disturbed": "busy"}))
+    assert found.headline == "Only cuda-malloc was measured"
+    assert found.marks == ["quick", "disturbed", "1 other failed"]
+
+
+def test_it_goes_by_the_time_that_a_user_feels(standard):
+    found, text = answer_to(standard, "hot_swap")
+    assert found.subject.endswith("service=allocating")
+    assert text.startswith("Request p99: 292 µs, against 2.01 ms with cuda-malloc")
+    assert answer_to(standard)[1].startswith("Warm load with weights: 48.4 ms, against 80.1 ms")
+    assert "saves 1% of the time at 720 calls a second" in answer_to(standard, "churn")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("best-fit", "allocbench exec -a best-fit -- sh -c './a | ./b'"),
+        ("mine", "MODE=async sh -c './a | ./b'"),
+    ],
+)
+def test_the_users_program_leads_with_its_own_line(tmp_path, name, line):
+    request = {"program": {"command": "./a | ./b", "tries": ["mine: MODE=async"]}}
+    run = made_up(("default", name), warm_load=(1, 0.5), options={"request": request})
+    run.suites = {"program": replace(run.suites["hot_load"], title="Your program")}
+    for row in run.rows:
+        row.suite, row.params = "program", {"command": "./a | ./b"}
+    found, text = answer_to(run, "program")
+    assert (found.subject, found.line) == ("./a | ./b", line)
+    assert "against 1 ms with the program as it is" in text
+    store(tmp_path / "results", run), store(tmp_path / "results", make_run())
+    page = building.build_report(tmp_path / "results", tmp_path, with_site=False).read_text()
+    assert re.findall(r'<article><div><a href="#(\w+)', page) == ["program", "hot_load"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "line"),
+    [
+        ("torch:roundup=4", "allocbench exec -a torch:roundup=4 --framework torch -- COMMAND"),
+        ("rmm-pool", "allocbench exec -a rmm-pool --framework rmm -- COMMAND"),
+        *((spec, None) for spec in ("host-caching:upstream=pinned", "slab", "unheard-of:x=1")),
+    ],
+)
+def test_a_line_is_given_only_where_exec_takes_it(spec, line):
+    assert glossary.line_for(spec) == line
+
+
+def test_tables_are_in_the_order_of_their_figures_and_ratios_are_theirs(standard):
+    for suite in ("hot_load", "churn", "growth"):
+        results = SuiteResults(standard, suite)
+        for ranking in results.tabled(everything=True):
+            rows = [each.row for each in ranking.standings]
+            figures = [results.estimate(row, ranking.metric).value for row in rows]
+            assert figures == sorted(figures)
+            (table,) = run_tables.suite_tables(standard, [ranking])
+            if ranking.baseline:
+                base, at = figures[rows.index(ranking.baseline)], table.headings.index("interval")
+                assert [line[at + 1] for line in table.lines] == [
+                    f"{units.digits(each / base)}×" for each in figures
+                ]
+
+
+def test_the_terminal_the_page_the_verdict_and_asv_give_one_number(here):
+    name, run = "async-pool:release=max", History(RESULTS).find("d55433ab").load()
+    run.rows = [row for row in run.rows if row.suite == "hot_load"]
+    for index, row in enumerate(run.rows):
+        row.samples = [replace(sample, row=index) for sample in row.samples]
+    store(here.results, run)
+    store(here.results, replace(run, facts=replace(run.facts, id="b" * 40, driver="590.1")))
+    (row,) = (each for each in here.json("show")["results"] if each["allocator"] == name)
+    shown = row["metrics"]["warm_load"]["shown"]["value"]
+    text = units.figure(shown, "seconds")
+    assert text != units.figure(row["metrics"]["warm_load"]["value"], "seconds")  # as measured
+
+    assert f"The warm load itself: {text}," in here("show").stdout
+    compared = here("compare", "d55433ab", "bbbb", "--all").stdout
+    assert re.search(rf"{name} warm_load +{text} +{text} +\+0.0%", compared)
+    page = building.build_report(here.results, here.folder / "out", with_site=False).read_text()
+    for heading in ("figure", "warm load", "latest"):
+        assert f'data-name="{heading}">{text}' in page
+    with publishing.published(History(here.results)) as (site, _):
+        (listed,) = (json.loads(path.read_text()) for path in site.glob("graphs/**/summary.json"))
+    wanted = f"hot_load: warm_load('{name}', 'default')"
+    assert [x["last_value"] for x in listed if x["pretty_name"] == wanted] == [
+        pytest.approx(shown, rel=1e-4)
+    ]
+
+
+def test_show_leads_with_the_answer_and_filters_and_lists(here):
+    def lines(*arguments):
+        return here("show", "--results", RESULTS, *arguments).stdout.splitlines()
+
+    short = lines("d55433ab")
+    assert len(short) < 40
+    assert short[2] == "Allocating a model (hot_load): Use async-pool:release=max"
+    one = "\n".join(lines("d55433ab", "-s", "replay"))
+    assert "÷ cuda-malloc" in one
+    assert "hot_load" not in one
+    assert {line.split(",")[4] for line in lines("d55433ab", "-sreplay", "--csv")[1:]} == {"replay"}
+    assert "did you mean 'replay'" in here.refusal(
+        "show", "d55433ab", "-sreply", "--results", RESULTS
+    )
+    runs = [line.split()[0] for line in lines("--list", "reference-h200")[2:]]
+    assert runs == ["89bca645", "85cc97c9", "e730fe6d"]
+
+
+def test_compare_lists_what_changed_with_figures_that_agree_with_the_change(here):
+    store(here.results, made_up(options={"group": "one"}))
+    slower = {"group": "one", "driver": "590.1", "cpu": 0.95}
+    store(here.results, made_up(warm_load=(1, 1.5), options=slower))
+    text = here("compare", "alpha@580", "alpha@590", "--markdown", expect=1).stdout
+    assert "| worse | hot_load best-fit warm_load | 1 ms | 1.5 ms | +50.0% |" in text
+    assert "| no change shown" not in text
