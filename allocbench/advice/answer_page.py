@@ -26,11 +26,11 @@ def page(answer: Recommendation) -> str:
 
 
 def with_chart(document: Document, chart: Chart) -> str:
-    """Makes a page of an answer, with the chart after its opening sentences."""
+    """Makes a page of an answer, with the chart under its table, and so after what to deploy."""
     title, *parts = document
     assert isinstance(title, Heading)
-    opening = next((i for i, part in enumerate(parts) if isinstance(part, Heading)), len(parts))
-    return render(title.text, [*parts[:opening], chart, *parts[opening:]], [])
+    at = next(index for index, part in enumerate(parts) if isinstance(part, Table)) + 1
+    return render(title.text, [*parts[:at], chart, *parts[at:]], [])
 
 
 def _peaks(answer: Recommendation) -> Chart:

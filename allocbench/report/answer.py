@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from allocbench.measure.suite import Suite, suites
 from allocbench.report import glossary
 from allocbench.report.choice import Choice, choose
-from allocbench.report.suite_results import SuiteResults
-from allocbench.results import labels
+from allocbench.report.suite_results import SuiteResults, run_marks
+from allocbench.results import conclusions, labels
 from allocbench.results.ranking import TIE_MARGIN, Gap, Standing, rank
 from allocbench.results.run_tables import contender, on_host
 from allocbench.store.run import PROGRAM, SAME_DEVICE, Row, Status
@@ -45,12 +45,30 @@ def gives_an_answer(results: SuiteResults) -> bool:
 
 
 def answers(found: Iterable[SuiteResults]) -> list[Answer]:
-    return [_answer(each) for each in found if each.rankings and gives_an_answer(each)]
+    return [
+        _answer(each) if suites().get(each.suite, Suite).compares_allocators else _findings(each)
+        for each in found
+        if each.rankings and gives_an_answer(each)
+    ]
 
 
 def without_answer(found: Iterable[SuiteResults]) -> list[str]:
     idle = ", ".join(each.suite for each in found if not gives_an_answer(each))
     return [f"No answer from {idle}: the lanes were on the same device, with no link."] * bool(idle)
+
+
+def _findings(results: SuiteResults) -> Answer:
+    """For a suite that is about the host or the driver, and has no allocator to choose."""
+    found = conclusions.of_suite(results.run, results.suite)
+    headline = "Something here stands apart" if found else "Figures only, with nothing to choose"
+    for ranking in results.leading[: 1 + _OTHER_CASES]:
+        ends = (ranking.standings[at].row for at in (0, -1))
+        span = " to ".join(dict.fromkeys(results.figure(row, ranking.shown) for row in ends))
+        found.append(f"{_capital(labels.title(ranking.shown))}: {span}.")
+    work, subject = results.described.title or results.suite, results.subject(results.common)
+    return Answer(
+        results.suite, work, subject, "", headline, found, None, run_marks(results.run.facts)
+    )
 
 
 def _answer(results: SuiteResults) -> Answer:
@@ -69,7 +87,8 @@ def _answer(results: SuiteResults) -> Answer:
     ]
     line = _line(results, first)
     if not (line or first.keeps_the_default) and len(first.ranking.standings) > 1:
-        sentences.append("It needs a change to your code.")
+        sentences.insert(2, "It needs a change to your code.")
+    sentences += conclusions.of_suite(results.run, results.suite)
     return Answer(
         results.suite,
         results.described.title or results.suite,
@@ -91,7 +110,7 @@ def _name(results: SuiteResults, standing: Standing) -> str:
 def _headline(results: SuiteResults, choice: Choice) -> str:
     name = _name(results, choice.chosen)
     if len(choice.ranking.standings) == 1:
-        return f"Only {name} was measured"
+        return f"Only {name} has figures"
     if choice.keeps_the_default:
         return f"A tie: keep {name}" if _ties(choice) else f"Keep {name}"
     is_per_call = choice.ranking.metric.startswith("per_call") and choice.default
@@ -100,10 +119,11 @@ def _headline(results: SuiteResults, choice: Choice) -> str:
 
 def _ties(choice: Choice) -> list[Standing]:
     """Those that are shown to be level with the chosen one, and not only too noisy to tell."""
-    everyone = [choice.chosen, *choice.level]
-    if any(each.gap is Gap.UNRESOLVED for each in everyone if each is choice.chosen):
-        return []
-    return [each for each in choice.level if each.gap is not Gap.UNRESOLVED]
+    ranking, chosen = choice.ranking, choice.chosen.row
+    pairs = (
+        (each, rank([chosen, each.row], ranking.metric, ranking.speed)) for each in choice.level
+    )
+    return [each for each, (_, second) in pairs if second.gap is not Gap.UNRESOLVED]
 
 
 def _rival(choice: Choice) -> Standing | None:
@@ -117,9 +137,7 @@ def _rival(choice: Choice) -> Standing | None:
 
 
 def _gain(results: SuiteResults, choice: Choice) -> str:
-    metric, chosen, rival = choice.ranking.metric, choice.chosen, _rival(choice)
-    if metric.startswith("1/"):  # a user's own metric that is better when higher
-        metric = metric.removeprefix("1/")
+    metric, chosen, rival = choice.ranking.shown, choice.chosen, _rival(choice)
     text = f"{_capital(labels.title(metric))}: {results.figure(chosen.row, metric)}"
     if rival is None:
         return f"{text}."
@@ -131,7 +149,7 @@ def _gain(results: SuiteResults, choice: Choice) -> str:
         rate = float(f"{_FELT_SHARE / saved:.2g}")
         return f"{text}. That saves {_FELT_SHARE:.0%} of the time at {rate:,.0f} calls a second."
     if metric != choice.ranking.metric:
-        return f"{text}, or {saved / chosen.score:.0%} more."
+        return f"{text}, or {units.digits(rival.score / chosen.score)} times as much."
     share = saved / rival.score
     return f"{text}, or {share:.{0 if share < 0.99 else 1}%} less."
 
@@ -173,7 +191,7 @@ def _other_times(results: SuiteResults, choice: Choice) -> list[str]:
 
 
 def _rivals(results: SuiteResults, choice: Choice) -> list[str]:
-    lines, metric, ties = [], choice.ranking.metric.removeprefix("1/"), _ties(choice)
+    lines, metric, ties = [], choice.ranking.shown, _ties(choice)
     if ties:
         lines.append(f"It ties with {some((_name(results, each) for each in ties), 3)}.")
     if unsure := [_name(results, each) for each in choice.level if each not in ties]:

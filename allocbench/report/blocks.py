@@ -63,7 +63,7 @@ class Card:
     work: Link
     subject: str
     headline: str
-    look: Look
+    look: Look | None
     meaning: str
     sentences: Sequence[str]
     line: str | None
@@ -139,8 +139,13 @@ def _table(table: Table, anchored: bool = False) -> str:
     )
 
 
-def _code(text: str) -> str:
-    return "<pre>" + "\n".join(map(escaped, text.splitlines())) + "</pre>"
+def _code(text: str, language: str = "shell") -> str:
+    """A command may wrap. Wrapped Python would read as other code, so that scrolls."""
+    return (
+        f"<pre{' class=wide' * (language != 'shell')}>"
+        + "\n".join(map(escaped, text.splitlines()))
+        + "</pre>"
+    )
 
 
 def _card(card: Card) -> str:
@@ -152,7 +157,7 @@ def _card(card: Card) -> str:
     )
     return (
         f"<article><div>{_link(card.work)} <small>{escaped(card.subject)}</small></div>"
-        f"<div><h3>{_swatch(card.look)}{escaped(card.headline)}{marks}</h3>"
+        f"<div><h3>{_swatch(card.look) if card.look else ''}{escaped(card.headline)}{marks}</h3>"
         f"<small>{escaped(card.meaning)}</small>{_code(card.line) if card.line else ''}</div>"
         f"<p>{text}</p></article>"
     )
@@ -176,7 +181,7 @@ class _Writer:
             case Anchored():
                 return _table(part.table, anchored=True)
             case Code():
-                return _code(part.text)
+                return _code(part.text, part.language)
             case Notice():
                 text = f"<b>{_prose(part.text)}</b>" if part.more else _prose(part.text)
                 text = " ".join([text, *map(_prose, part.more)])

@@ -30,11 +30,6 @@ class Choice:
     def keeps_the_default(self) -> bool:
         return self.default is not None and self.chosen.row is self.default.row
 
-    @property
-    def gain(self) -> float:
-        """The default's figure over the chosen one's."""
-        return self.default.score / self.chosen.score if self.default else 1
-
 
 def choose(results: SuiteResults, ranking: Ranking) -> Choice:
     """Takes the fastest of those that hold little more than the default. Among those that are

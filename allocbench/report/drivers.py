@@ -142,4 +142,4 @@ def _intervals(panel: Axes, changes: list[Change], palette: Palette) -> None:
     panel.axvline(0, color=GREY, lw=1)
     panel.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{100 * x:+,.6g}%" if x else "0"))
-    panel.set_xlabel("change, at one CPU speed")
+    panel.set_xlabel("change" + ", at one CPU speed" * (changes[0].unit == "seconds"))

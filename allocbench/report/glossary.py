@@ -14,7 +14,7 @@ _MEANINGS = {
     "host-caching:upstream=pinned": "a cache of freed blocks of pinned host memory",
     "host-caching:upstream=pageable": "a cache of freed blocks of ordinary host memory",
     "host-pool": "the driver's stream-ordered pool of pinned host memory",
-    "best-fit": "allocbench's pool, which splits and merges blocks in one address range",
+    "best-fit": "allocbench's pool, which splits and merges its blocks",
     "slab": "one cudaMalloc that is carved up, and freed only with its last block",
     "vmm": "reserved addresses, into which GPU memory is mapped on demand",
     "rmm-pool": "RMM's pool",
@@ -30,6 +30,7 @@ _MEANINGS = {
     "registered": "ordinary host memory that cudaHostRegister has pinned",
     "pageable": "ordinary host memory from malloc",
     "managed": "cudaMallocManaged, whose pages move on demand",
+    "default": "your program with nothing changed",
     "plugin": "your own library",
 }
 _WITH_SETTINGS = {"async-pool": "cudaMallocAsync", "host-caching": "a cache of freed blocks"}

@@ -83,7 +83,7 @@ def _cards(found: Sequence[SuiteResults], palette: Palette, anchor: str = "") ->
             Link(each.work, f"#{anchor or each.suite}"),
             each.subject,
             each.headline,
-            palette[each.allocator],
+            palette[each.allocator] if each.allocator else None,
             meaning and f"That is {meaning}.",
             each.sentences,
             each.line,
@@ -143,7 +143,7 @@ def _suite(results: SuiteResults, palette: Palette) -> Section:
     run, name = results.run, results.suite
     about = f"From {labels.describe(run.facts)}, {labels.rounds(run.facts)}. "
     subject = results.subject(results.common)
-    parts: list[Part] = [about + f"For {subject}. " * bool(subject)]
+    parts: list[Part] = [about + f"For {subject}. " * bool(subject and name != PROGRAM)]
     parts += map(Notice, labels.caveats(run.facts))
     if results.rankings:
         parts.append(times.intervals(results, palette))

@@ -11,7 +11,7 @@ from allocbench.memory.failures import Failure, telling
 from allocbench.memory.predictions import ALWAYS, Predictions, has_history
 from allocbench.memory.summary import InspectedTrace
 from allocbench.report import plots
-from allocbench.report.blocks import Chart, Part, render
+from allocbench.report.blocks import Chart, Notice, Part, render
 from allocbench.report.palette import ALARM, AREA, Look, Palette
 from allocbench.text.document import Heading, Table
 from allocbench.traces.layout import Layout
@@ -36,9 +36,13 @@ def page(name: str, trace: InspectedTrace, found: dict[str, Any]) -> str:
         charts += _segments(trace, len(trace.events), trace.busiest_device, "the end")
     first = next(at for at, part in enumerate(parts) if isinstance(part, Heading))
     end = next(at for at, part in enumerate(parts) if part == Heading(inspection.PREDICTIONS))
-    return render(
-        title.text, [*parts[:first], charts[0], *parts[first:end], *charts[1:], *parts[end:]], []
-    )
+    cause = [
+        Notice(heading.text, "fail")
+        for heading in parts[first : first + bool(failures)]
+        if isinstance(heading, Heading)
+    ]
+    body = [*parts[:first], charts[0], *parts[first:end], *charts[1:], *parts[end:]]
+    return render(title.text, [*cause, *body], [])
 
 
 def _thinned(places: NDArray[np.int64], values: NDArray[np.int64]) -> tuple[Any, Any]:

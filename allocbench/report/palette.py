@@ -32,18 +32,19 @@ _USUAL = {
     "zero-copy": Look("#CC79A7", "P"),
     "torch": Look("#E69F00", "p"),
     "slab": Look("#999933", "h"),
-    "best-fit": Look("#EE3377", "X"),
+    "best-fit": Look("#8F66E0", "s"),
     "vmm": Look("#332288", "<"),
     "rmm-arena": Look("#882255", ">"),
     "rmm-binning": Look("#CC6677", "d"),
     "cupy-pool": Look("#117733", "*"),
     "managed": Look("#AA4499", "X"),
+    "default": Look("#222222"),
     "pageable": Look("#888888", "s"),
     "pinned": Look("#004488", "D"),
     "registered": Look("#DDAA33", "^"),
     "cupy-pinned": Look("#44AA99", "*"),
 }
-_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#AA77EE", "#666633")
+_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#EE3377", "#666633")
 
 PAPER, INK, GREY, GRID = "#ffffff", "#1c2128", "#66707c", "#e8ebee"
 AREA, ALARM, SAND, HAZE = "#d5dae0", "#b3261e", "#f3dca6", "#dde3ea"

@@ -57,7 +57,11 @@ def _print_answers(found: list[SuiteResults]) -> None:
     for each in answers:
         say()
         say(marked(f"{each.work} ({each.suite}): {each.headline}", each.marks), "bold")
-        say(f"For {each.subject}. " * bool(each.subject) + " ".join(each.sentences), wrap=True)
+        say(
+            f"For {each.subject}. ".replace("….", "…") * bool(each.subject)
+            + " ".join(each.sentences),
+            wrap=True,
+        )
         if each.line:
             say(f"  {each.line}", "cyan")
     meanings = {each.allocator: glossary.meaning(each.allocator) for each in answers}

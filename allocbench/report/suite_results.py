@@ -73,12 +73,16 @@ class SuiteResults:
     @property
     def leading(self) -> list[Ranking]:
         """The rankings that the answer goes by."""
-        return self.felt or self.headlines
+        return self._or_felt(self.headlines)
+
+    def _or_felt(self, chosen: list[Ranking]) -> list[Ranking]:
+        felt = {(each.case, each.host_only) for each in self.felt}
+        return self.felt + [each for each in chosen if (each.case, each.host_only) not in felt]
 
     def tabled(self, everything: bool) -> list[Ranking]:
         if everything:
             return self.felt + self.rankings
-        return self.felt or [each for each in self.rankings if each.headline] or self.rankings
+        return self._or_felt([each for each in self.rankings if each.headline] or self.rankings)
 
     def estimate(self, row: Row, metric: str) -> Estimate | None:
         return figures.estimate(row, metric, self.speed)

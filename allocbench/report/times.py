@@ -21,10 +21,11 @@ MOST_RANKINGS = 6
 def _metrics(results: SuiteResults, ranking: Ranking) -> list[str]:
     """The ranked one, the other headline times, and the first tail that the terminal shows."""
     info, measured = results.info, ranking.standings[0].row.values()
-    wanted = (labels.with_weights(ranking.metric), *info.ranked_by[:1], *info.headline_times)
+    ranked = info.ranked_by[0].removeprefix("1/")
+    wanted = (labels.with_weights(ranking.metric), ranked, *info.headline_times)
     tails = [name for name in info.columns if name.endswith("_p99")]
     return [
-        name for name in dict.fromkeys([ranking.metric, *wanted, *tails[:1]]) if name in measured
+        name for name in dict.fromkeys([ranking.shown, *wanted, *tails[:1]]) if name in measured
     ]
 
 
@@ -45,7 +46,8 @@ def intervals(results: SuiteResults, palette: Palette) -> Chart:
             title = results.title(rows[0], where)
             table.lines += [[title, *x] for x in _dots(panel, results, rows, metric, palette)]
     titles = dict.fromkeys(labels.title(metric) for _, metric, _ in cells)
-    reading = "Further left is faster. A line is the 95% interval of a time at one CPU speed."
+    side = "left" if all(ranking.shown == ranking.metric for ranking, *_ in cells) else "right"
+    reading = f"Further {side} is faster. A line is the 95% interval, at one CPU speed."
     drawn = (row for *_, rows in cells for row in rows)
     if slow := ", ".join(dict.fromkeys(row.allocator for row in drawn if call_marks(row))):
         reading += f" Called through Python, which adds to each call: {slow}."

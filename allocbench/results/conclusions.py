@@ -1,7 +1,8 @@
 """What a run shows across its rows, and no single table says."""
 
+from allocbench.results import figures
 from allocbench.results.ranking import BASELINE
-from allocbench.results.statistics import Estimate, median_interval
+from allocbench.results.statistics import Estimate
 from allocbench.store.run import Row, Run, Status
 from allocbench.text import units
 
@@ -17,8 +18,11 @@ def of_suite(run: Run, suite: str) -> list[str]:
     return finder(run) if finder else []
 
 
-def _estimate(row: Row, metric: str) -> Estimate:
-    return median_interval([each.value for each in row.values()[metric]])
+def _estimate(row: Row, metric: str, speed: float = 1) -> Estimate:
+    """A link's time doesn't follow the CPU's speed, and needs none."""
+    found = figures.estimate(row, metric, speed)
+    assert found is not None
+    return found
 
 
 def _working(run: Run, suite: str, metric: str) -> list[Row]:
@@ -59,8 +63,10 @@ def _faults(row: Row, siblings: list[Row]) -> list[str]:
 
 def copy_or_allocator(run: Run) -> list[str]:
     """Weighs what a better way to copy the weights saves against what a better allocator does."""
-    rows = _working(run, "hot_load", "load_with_weights")
-    times = {(r.allocator, r.params["weights"]): _estimate(r, "load_with_weights") for r in rows}
+    rows, speed = _working(run, "hot_load", "load_with_weights"), figures.usual_speed(run)
+    times = {
+        (r.allocator, r.params["weights"]): _estimate(r, "load_with_weights", speed) for r in rows
+    }
     plain = [allocator for allocator, way in times if way == "pageable"]
     allocator = BASELINE if BASELINE in plain or not plain else plain[0]
     ways = [way for way in _WAYS if (allocator, way) in times]
@@ -73,7 +79,7 @@ def copy_or_allocator(run: Run) -> list[str]:
         f"{_time(after.value)} {_WAYS[best]}."
     )
     pinned = {
-        row.allocator: _estimate(row, "warm_load_copy")
+        row.allocator: _estimate(row, "warm_load_copy", speed)
         for row in _working(run, "hot_load", "warm_load_copy")
         if row.memory == "device"
     }

@@ -14,8 +14,8 @@ from allocbench.store.levels import good_samples, level, levels, trimmed
 from allocbench.store.run import Row, Run, Status
 
 EXPLANATION = (
-    "A time is the trimmed mean over fresh processes, adjusted to the CPU speed that was usual in "
-    "its run."
+    "A time is the trimmed mean over fresh processes. If it depends on the CPU, it is adjusted to "
+    "the CPU speed that was usual in its run."
 )
 
 

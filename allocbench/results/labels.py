@@ -9,6 +9,8 @@ INDICATIVE = (
 _TITLES = {
     "seconds": "wall time",
     "seconds_per_gib": "time per GiB",
+    "h2d_seconds_per_gib": "host to device, per GiB",
+    "d2h_seconds_per_gib": "device to host, per GiB",
     "grow": "time to grow",
     "step": "time per step",
     "per_call": "time per call",

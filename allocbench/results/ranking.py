@@ -46,6 +46,11 @@ class Ranking:
     baseline: Row | None
     """What a program has if nothing is changed; its first case, where it has several here."""
 
+    @property
+    def shown(self) -> str:
+        """The metric to show. A user's own that is better when higher is ranked as `1/NAME`."""
+        return self.metric.removeprefix("1/")
+
     def by(self, metric: str) -> "Ranking | None":
         """Ranks the same rows by another metric, if all have it."""
         rows = [each.row for each in self.standings]
@@ -54,9 +59,10 @@ class Ranking:
         return replace(self, metric=metric, standings=rank(rows, metric, self.speed))
 
     def ratio(self, standing: Standing) -> float | None:
-        """A figure over the baseline's."""
+        """A figure over the baseline's, as they are shown."""
+        power = 1 if self.shown == self.metric else -1
         scores = (each.score for each in self.standings if each.row is self.baseline)
-        return next((standing.score / score for score in scores), None)
+        return next(((standing.score / score) ** power for score in scores), None)
 
 
 def usual_reference(rows: Iterable[Row]) -> float:

@@ -33,7 +33,7 @@ def suite_tables(run: Run, ranked: list[Ranking]) -> list[document.Table]:
     info, common = run.suites[ranked[0].suite], common_params(run, ranked[0].suite)
     groups: dict[str, list[Ranking]] = {}
     for ranking in ranked:
-        groups.setdefault(ranking.metric, []).append(ranking)
+        groups.setdefault(ranking.shown, []).append(ranking)
     return [_table(info, metric, group, common) for metric, group in groups.items()]
 
 
@@ -41,7 +41,7 @@ def _table(info: SuiteInfo, metric: str, group: list[Ranking], common: Params) -
     standings = [standing for ranking in group for standing in ranking.standings]
     present = {name for standing in standings for name in standing.row.values()}
     wanted = dict.fromkeys((labels.with_weights(metric), *info.ranked_by[:1], *info.columns))
-    columns = [name for name in wanted if name in present and name != metric]
+    columns = [name for name in wanted if name in present and name not in (metric, f"1/{metric}")]
     lines = [
         [
             _case(info, ranking, group, common) if position == 0 else "",
@@ -69,7 +69,7 @@ def _case(info: SuiteInfo, ranking: Ranking, group: list[Ranking], common: Param
 
 
 def _cells(info: SuiteInfo, ranking: Ranking, columns: list[str], standing: Standing) -> list[str]:
-    row, metric, ratio = standing.row, ranking.metric, ranking.ratio(standing)
+    row, metric, ratio = standing.row, ranking.shown, ranking.ratio(standing)
     ranked = estimate(row, metric, ranking.speed)
     assert ranked is not None
 

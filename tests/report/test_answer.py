@@ -13,7 +13,7 @@ from allocbench.report import answer, building, glossary
 from allocbench.report.suite_results import SuiteResults
 from allocbench.results import run_tables
 from allocbench.store.history import History
-from allocbench.store.run import Status
+from allocbench.store.run import Metric, Status, SuiteInfo, Value
 from allocbench.text import units
 
 RESULTS = Path(__file__).parents[2] / "results"
@@ -76,7 +76,7 @@ def test_the_default_stays_unless_it_is_beaten(factor, noise, headline, words):
 def test_wrong_data_never_wins_and_doubts_are_marked():
     options = {"failures": {"best-fit": (Status.WRONG_DATA, [2])}, "profile": "quick", "rounds": 3}
     found, _ = answer_to(made_up(warm_load=(1, 0.25), options=options | {"disturbed": "busy"}))
-    assert found.headline == "Only cuda-malloc was measured"
+    assert found.headline == "Only cuda-malloc has figures"
     assert found.marks == ["quick", "disturbed", "1 other failed"]
 
 
@@ -107,6 +107,34 @@ def test_the_users_program_leads_with_its_own_line(tmp_path, name, line):
     store(tmp_path / "results", run), store(tmp_path / "results", make_run())
     page = building.build_report(tmp_path / "results", tmp_path, with_site=False).read_text()
     assert re.findall(r'<article><div><a href="#(\w+)', page) == ["program", "hot_load"]
+
+
+def test_a_metric_that_is_better_when_higher_is_shown_as_the_user_named_it():
+    run = make_run(("default", "best-fit"))
+    metrics = {"1/rate": Metric("count"), "rate": Metric("count")}
+    run.suites = {"program": SuiteInfo("How?", metrics, ("1/rate",), ("rate",))}
+    for row, rate in zip(run.rows, (100, 250), strict=True):
+        row.suite = "program"
+        for sample in row.samples:
+            sample.metrics = {"rate": Value(rate, 1e-5), "1/rate": Value(1 / rate, 1e-5)}
+    assert answer_to(run, "program")[1].startswith("Rate: 250, against 100 with the program as it")
+    (table,) = run_tables.suite_tables(run, SuiteResults(run, "program").rankings)
+    assert table.headings[2:] == ["rate", "interval", "÷ default"]
+    assert table.lines[0] == ["1", "best-fit", "250", "250–250", "2.5×"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "headline"),
+    [("overheads", "Figures only, with nothing to choose"), ("novel", "Use unheard-of")],
+)
+def test_other_suites_and_allocators_get_an_answer_too(suite, headline):
+    run = made_up(("cuda-malloc", "unheard-of"), warm_load=(1, 0.5))
+    run.suites = {suite: run.suites["hot_load"]}
+    for row in run.rows:
+        row.suite = suite
+    found, text = answer_to(run, suite)
+    assert (found.headline, found.line) == (headline, None)
+    assert text.startswith("Warm load: 500 µs")
 
 
 @pytest.mark.parametrize(
