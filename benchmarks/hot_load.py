@@ -7,6 +7,10 @@ import allocbench.suite as ab
 
 WARM_SECONDS = 0.2
 ONLY_WHEN_NAMED = ("managed", "plugin", "best-fit", "rmm-async", "torch-pinned", "host-pool")
+FROM_FILE = [
+    *(ab.Case({"weights": way}) for way in ("pageable", "registered", "ring")),
+    ab.Case({"weights": "pinned", "role": "floor"}, headline=False),  # no loader's to choose
+]
 
 
 def tensors(setup: ab.Setup) -> NDArray[np.int64]:
@@ -59,7 +63,7 @@ class HotLoad(ab.Suite):
             return [ab.Case()]
         if setup.traits.memory.on_host:
             raise ab.Unsupported("its blocks are on the host, so no weights go to the device")
-        return [ab.Case({"weights": way}) for way in ab.loaders.WAYS if chosen in (way, "all")]
+        return [case for case in FROM_FILE if chosen in (case["weights"], "all")]
 
     def is_steady(self, setup: ab.Setup) -> bool:
         """Pinning takes seconds, and varies by a fifth of its limit."""

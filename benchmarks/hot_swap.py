@@ -1,4 +1,5 @@
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -107,6 +108,10 @@ class HotSwap(ab.Suite):
             for name, traffic in SERVICES.items()
             if is_wanted(setup, name)
         ]
+
+    def workload_of(self, params: Mapping[str, object]) -> str:
+        is_large = params.get("service") == "large"
+        return "a generated model of 3,000 tensors and 2 GiB" if is_large else self.default_workload
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         block = max(ab.MiB, SERVICES[case["service"]].block_bytes)

@@ -131,6 +131,10 @@ class Suite(ABC):
         """Lengthens the deadline, where settings make a case far longer than its footprint."""
         return 0
 
+    def workload_of(self, params: Params) -> str:
+        """Describes a case's workload, where the user gave none."""
+        return self.default_workload
+
     def is_steady(self, setup: Setup) -> bool:
         """Whether the allocator's figures vary so little, against their limits, that they need only
         `--steady-rounds`."""

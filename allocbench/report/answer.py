@@ -76,7 +76,7 @@ def _answer(results: SuiteResults) -> Answer:
     if not any(len(ranking.standings) > 1 for ranking in shown):  # as among kinds of host memory
         shown = results.leading
     first, *others = (choose(results, ranking) for ranking in shown)
-    others = [each for each in others if len(each.ranking.standings) > 1]
+    others = [x for x in others if len(x.ranking.standings) > 1 and results.case(x.chosen.row)]
     row = first.chosen.row
     sentences = [
         _gain(results, first),
@@ -228,8 +228,8 @@ def _other_case(results: SuiteResults, first: Choice, other: Choice) -> str:
 
 def _line(results: SuiteResults, choice: Choice) -> str | None:
     row = choice.chosen.row
-    if choice.keeps_the_default:
-        return None
+    if choice.keeps_the_default or row.params.get("weights", "pageable") != "pageable":
+        return None  # `exec` doesn't change how a loader copies
     if results.suite != PROGRAM:
         return glossary.line_for(row.allocator)
     request = results.run.request.get("program") or {}

@@ -100,7 +100,7 @@ class SuiteResults:
         """Names the program, model or trace of a case, and then the case."""
         params = {k: v for k, v in params.items() if k not in self.info.ranked_across}
         own = params.pop("workload", None) or params.pop("command", None)
-        what = own or suites().get(self.suite, Suite).default_workload
+        what = own or (suites()[self.suite].workload_of(params) if self.suite in suites() else "")
         return ", ".join(filter(None, (str(what), case_label(params))))
 
     @cached_property

@@ -24,7 +24,8 @@ def common_params(run: Run, suite: str) -> Params:
 
 def contender(row: Row, info: SuiteInfo) -> str:
     """The allocator, with whatever else is the user's to choose."""
-    chosen = (str(value) for key, value in row.params.items() if key in info.ranked_across)
+    own = ((key, value) for key, value in row.params.items() if key in info.ranked_across)
+    chosen = (value if isinstance(value, str) else f"{key} {value}" for key, value in own)
     return ", ".join([row.allocator, *chosen])
 
 
@@ -80,6 +81,7 @@ def _cells(info: SuiteInfo, ranking: Ranking, columns: list[str], standing: Stan
         return f"{text} host" if name == "peak_bytes" and on_host(row) else text
 
     notes = [standing.gap, *call_marks(row)]
+    notes += [units.count(len(row.samples), "round")] if row.rounds else []
     notes += [str(row.notes.get(key, "")) for key in ("remark", "memory")]
     return [
         str(standing.place),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from real_nights import ROOT
 from remote import standin_site
 
 from allocators import Allocator, Spec
@@ -155,3 +156,14 @@ def test_a_long_program_is_not_counted_as_the_allocators_memory(on_standin):
 def test_managed_memory_is_touched_before_it_is_weighed(cli):
     (row,) = cli.measure(*cli.driver(), "-schurn:pattern=rmm,allocations=40", "-amanaged")
     assert row["metrics"]["peak_over_requested"]["value"] >= 1
+
+
+def test_the_two_columns_of_a_real_run_point_as_their_ratio_does(here):
+    """Their raw medians, 2.2 and 1.8 µs, were taken at different speeds of the CPU."""
+    rows = here.json("show", "d55433ab", "-schurn", "--results", ROOT / "results")["results"]
+    wanted = ("async-pool:release=max", {"pattern": "rmm"})
+    (metrics,) = (row["metrics"] for row in rows if (row["allocator"], row["params"]) == wanted)
+    plain, after = (
+        metrics[name]["shown"]["value"] for name in ("per_call", "per_call_after_kernel")
+    )
+    assert after / plain == pytest.approx(1.2, abs=0.1)

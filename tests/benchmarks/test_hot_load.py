@@ -60,6 +60,9 @@ def test_weights_arrive_by_every_way(cli, any_driver):
     assert [row["params"]["weights"] for row in rows] == list(loaders.WAYS)
     assert all(value(row, "load_with_weights") > 0 for row in rows)
     assert on_host["status"] == "skipped"
+    text = " ".join(cli("show").stdout.split())
+    assert "straight from pageable memory" in text
+    assert "Use async-pool, pinned" not in text
 
 
 def load_by(way, sizes, without=None):

@@ -131,6 +131,7 @@ def test_the_large_service_has_3000_tensors_and_is_a_headline():
     setup = Setup("cuda-malloc", {"service": "large"})
     (case,) = suites()["hot_swap"].cases(setup)
     assert (case.headline, [*map(len, hot_swap.shapes(setup, case))]) == (True, [3000])
+    assert "3,000 tensors" in suites()["hot_swap"].workload_of(case.params)
 
 
 @pytest.mark.gpu

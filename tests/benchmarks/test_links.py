@@ -18,7 +18,7 @@ def test_each_device_is_copied_to_and_from(cli, any_driver):
         assert {"pcie_generation", "pcie_width", "numa_node"} <= row["notes"].keys()
 
 
-def test_one_slow_device_of_eight_is_named_wherever_a_user_looks(cli):
+def test_one_slow_device_of_eight_is_named_wherever_a_user_looks(cli, here):
     driver = cli.driver(devices=8, slow_links=1 << 5)
     named = "GPU 5 stands apart from its siblings: it copies from the host at"
     night = cli(
@@ -31,12 +31,14 @@ def test_one_slow_device_of_eight_is_named_wherever_a_user_looks(cli):
         *driver,
         STANDIN_NARROW_LINKS="32",
     )
-    texts = [night.stdout, Night.load(cli.results, "h").summary]
+    texts = [night.stdout, here("show").stdout, Night.load(cli.results, "h").summary]
     texts += [(cli.results / "h/nightly.md").read_text(), cli("doctor", *driver).stdout]
-    assert [named in " ".join(text.split()) for text in texts] == [True] * 4
+    assert [named in " ".join(text.split()) for text in texts] == [True] * 5
     assert (
-        "its link has 4 lanes, and theirs up to 16 (PCIe 5.0 x4 of a possible 5.0 x16)" in texts[1]
+        "its link has 4 lanes, and theirs up to 16 (PCIe 5.0 x4 of a possible 5.0 x16)" in texts[2]
     )
+    here("report", "--out=site", "--no-asv")
+    assert named in (cli.folder / "site/index.html").read_text()
 
 
 def test_a_link_that_drops_its_copies_is_wrong_data(cli):

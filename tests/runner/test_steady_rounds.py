@@ -16,12 +16,13 @@ def rounds_of(entry):
     return {row.suite: sorted(sample.round for sample in row.samples) for row in rows}
 
 
-def test_they_are_spread_over_the_run_and_are_no_damage(cli):
+def test_they_are_spread_over_the_run_and_are_no_damage(cli, here):
     cli("run", *WORK, "-schurn:pattern=small", *cli.driver(devices=1))
     entry = History(cli.results).find(None)
     assert rounds_of(entry) == {"transfers": [0, 2], "churn": [0, 1, 2, 3]}
     for run in (entry.load(), entry.load_summary()):
         assert not compare([run], [run], Rule()).doubts
+    assert "2 rounds" in here("show").stdout
     run = entry.load()
     del run.rows[0].samples[0]
     assert "samples are missing" in compare([run], [run], Rule()).doubts[0]
