@@ -45,7 +45,7 @@ def intervals(results: SuiteResults, palette: Palette) -> Chart:
             plots.name_rows(panel, named)
             title = results.title(rows[0], where)
             table.lines += [[title, *x] for x in _dots(panel, results, rows, metric, palette)]
-    titles = dict.fromkeys(labels.title(metric) for _, metric, _ in cells)
+    titles = dict.fromkeys(labels.title(metric).removeprefix("time ") for _, metric, _ in cells)
     side = "left" if all(ranking.shown == ranking.metric for ranking, *_ in cells) else "right"
     reading = f"Further {side} is faster. A line is the 95% interval, at one CPU speed."
     drawn = (row for *_, rows in cells for row in rows)

@@ -42,7 +42,7 @@ def test_the_text_and_the_page(here):
     for words in ("own cap", "fragmentation", "expandable_segments:True", "error is +0.00%"):
         assert words in text
     page = (here.folder / "page.html").read_text()
-    assert (page.count("<svg"), "The segments at the failure" in page) == (2, True)
+    assert (page.count("<figure"), "The segments at the failure" in page) == (2, True)
     assert ("&lt;b&gt;.py:1 in \\x1b" in page, "<b>.py" in page) == (True, False)
     (here.folder / "mine.html").write_text("my own page")
     assert "mine.html" in here.refusal("inspect", OOM, "--html", "mine.html")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from made_up import make_run, store
 
+from allocbench import api
+from allocbench.advice import recommendation
 from allocbench.asv_bridge import publishing
 from allocbench.report import answer, building, glossary
 from allocbench.report.suite_results import SuiteResults
@@ -15,6 +17,7 @@ from allocbench.results import run_tables
 from allocbench.store.history import History
 from allocbench.store.run import Metric, Status, SuiteInfo, Value
 from allocbench.text import units
+from allocbench.text.document import markdown
 
 RESULTS = Path(__file__).parents[2] / "results"
 THREE = ("cuda-malloc", "best-fit", "host-caching")
@@ -215,3 +218,14 @@ def test_compare_lists_what_changed_with_figures_that_agree_with_the_change(here
     text = here("compare", "alpha@580", "alpha@590", "--markdown", expect=1).stdout
     assert "| worse | hot_load best-fit warm_load | 1 ms | 1.5 ms | +50.0% |" in text
     assert "| no change shown" not in text
+
+
+@pytest.mark.no_driver
+def test_what_recommend_rules_out_does_not_repeat_its_table(here):
+    trace = Path(__file__).parents[1] / "traces/data/gpt2_train.pickle.gz"
+    answer = api.recommend([trace], results=here.results)
+    beaten = [each.allocator for each in answer.ruled_out if "× the memory" in each.reason]
+    table, _, reasons = markdown(recommendation.document(answer)).partition("Ruled out")
+    assert beaten
+    assert all(name in table for name in beaten)
+    assert "× the memory" not in reasons
