@@ -17,10 +17,9 @@ import allocators
 import allocbench
 from allocators.sizes import format_size
 from allocbench.launch.deployment import deployment
-from allocbench.traces.reshaping import shipped_trace
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = 5
+ROUNDS = 3
 SPECS = [
     "cuda-malloc",
     "best-fit",
@@ -80,9 +79,8 @@ def calls(folder: Path) -> None:
 def traces(folder: Path, paths: list[str]) -> None:
     specs = ["best-fit", "async-pool:release=max"]
     for path in (None, *paths):
-        requested = (allocbench.read_trace(path) if path else shipped_trace()).peak_bytes
         run = allocbench.run(
-            "replay", specs, workload=path, rounds=2 if path else 8, results=folder
+            "replay", specs, workload=path, rounds=1 if path else 8, results=folder
         )
         for row in run.to_dict()["results"]:
             figures = {name: each["value"] for name, each in row["metrics"].items()}
@@ -90,7 +88,7 @@ def traces(folder: Path, paths: list[str]) -> None:
             times = ", ".join(f"{k} {v:.3g}" for k, v in figures.items() if not k.endswith("bytes"))
             print(
                 f"| {Path(path or 'default').name} | `{row['allocator']}` | {row['status']} | "
-                f"{format_size(requested)} | {format_size(held)} | {held / requested:.3f} |",
+                f"{format_size(held)} |",
                 times,
             )
 

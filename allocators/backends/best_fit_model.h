@@ -51,8 +51,8 @@ inline void place(const std::int64_t* sizes, const std::uint32_t* blocks, const 
     if (frees[event] == TRIM)
       pool.trim();
     else if (frees[event] && offsets[block] >= 0)
-      pool.free(reinterpret_cast<void*>(BASE + offsets[block]), BestFit::no_stream());
-    else if (!frees[event] && !pool.allocate_status(sizes[block], BestFit::no_stream(), &pointer))
+      pool.free(reinterpret_cast<void*>(BASE + offsets[block]), nullptr);
+    else if (!frees[event] && !pool.allocate_status(sizes[block], nullptr, &pointer))
       offsets[block] = pointer ? reinterpret_cast<u64>(pointer) - BASE : -1;
     held[event] = pool.held_bytes();
   }

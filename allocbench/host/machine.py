@@ -71,14 +71,15 @@ class Host:
             yield cls(elsewhere or found, devices, seconds, own=found[0])
 
     @contextmanager
-    def claim(self, allow_busy: bool) -> Iterator[str | None]:
+    def claim(self, allow_busy: bool, keep_open: bool = True) -> Iterator[str | None]:
         """Locks the GPUs and keeps the driver open. Yields what disturbs the run, if anything."""
         with ExitStack() as stack:
             for gpu in self.gpus.values():
                 stack.enter_context(exclusive.locked(gpu.uuid, f"GPU {gpu.index}"))
             if (busy := self.watch.other_work()) and not allow_busy:
                 raise exclusive.Busy(f"{busy}; wait for it, or pass --allow-busy")
-            if not any(map(watch.under_mps, self.gpus.values())):  # whose server does the same
+            has_server = any(map(watch.under_mps, self.gpus.values()))  # which does the same
+            if keep_open and not has_server:
                 self.drivers[0].keep_open(self._patience, stack)
             yield busy
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from allocators import Spec
+from allocators.settings import name_of
 from allocators.sizes import MiB, format_size
 from allocbench.memory.failures import holders
 from allocbench.memory.predictions import Predictions, has_history, ran_on
@@ -143,13 +144,11 @@ def doubts(trace: Trace) -> list[str]:
 
 def doubt_of_model(trace: Trace, allocator: str) -> list[str]:
     """Says where one allocator's model is less sure than the others."""
-    if len(np.unique(trace.events["stream"])) <= len(trace.peaks):
-        return []
-    name = Spec.parse(allocator).name
-    text = {
-        "best-fit": "takes every stream to be idle. Beside streams that lag, it holds more",
-        "rmm-pool": "can't know which other stream's blocks the pool tries first",
-    }.get(name)
+    texts = {"cupy-pool": "can't know which of several equal blocks the pool picks"}
+    if len(np.unique(trace.events["stream"])) > len(trace.peaks):
+        texts["best-fit"] = "takes all streams as one. Beside streams that lag, it holds more"
+        texts["rmm-pool"] = "can't know which stream's blocks it tries first, so it may double"
+    text = texts.get(name := Spec.parse(allocator).name)
     return [f"The model of {name} {text}."] if text else []
 
 
@@ -160,7 +159,7 @@ def hazard(trace: Trace, allocator: str) -> str | None:
     if has_graphs and not spec.traits.graph_pools:
         seen = ", and such a program has aborted under it" if spec.name == "torch" else ""
         return f"the program uses CUDA graphs, for which this has no private pools{seen}"
-    if spec.name == "torch" or not (ran_on(trace) or "").startswith("torch"):
+    if spec.name == "torch" or name_of(ran_on(trace) or "") != "torch":
         return None
     if trace.awaited_frees:
         return (

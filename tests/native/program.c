@@ -151,8 +151,8 @@ static void address_range(void) {
 static void pitched(void) {
   u64 block, pitch = 0;
   CALL(cuMemAllocPitch, &block, &pitch, 1000, 30, 4);
-  CHECK(TRY(cuMemAllocPitch, &block, &pitch, 1000, 30, 3) != 0);
   printf("pitch %d\n", (int)pitch);
+  CHECK(TRY(cuMemAllocPitch, &block, &pitch, 1000, 30, 3) != 0);
 }
 
 static void capture(void) {

@@ -59,7 +59,11 @@ def trial(request: TrialRequest, began: float) -> TrialAnswer:
         gpu = next(iter(host.gpus.values()))
         source = Provenance(default_host_name(), gpu.name, library.version, None, now())
         sampler = Sampler.on(host, host.drivers[0], request.program)
-        with host.claim(request.allow_busy) as busy, progress(log_seconds=5) as watch:
+        # An open driver would take a tenth of a second off each start, which the user won't get.
+        with (
+            host.claim(request.allow_busy, keep_open=False) as busy,
+            progress(log_seconds=5) as watch,
+        ):
             disturbed = [busy] if busy else []
 
             def take(candidate: Deployment, most_seconds: float, watched: bool) -> Outcome:

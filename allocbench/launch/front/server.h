@@ -79,7 +79,6 @@ class Server {
     if (int code = captures.any && !defers_ ? wait_as_the_driver_does() : SUCCESS)
       return put_back(start), code;
     void* event = defers_ && !captures.any ? event_after_all_work(pool) : nullptr;
-    if (event) collect(pool, 0);
     queue(pool, {start, block->nbytes, event});
     if (!event) return captures.any ? SUCCESS : drain(pool);
     for (Pool::Freed earlier : taken(pool.without_event))  // as a capture has left them

@@ -32,7 +32,7 @@ def rmm_pool(calls: Calls, spec: Spec, cap: Cap, recorded: Spec | None) -> Predi
 
 
 def best_fit(calls: Calls, spec: Spec, cap: Cap, recorded: Spec | None) -> Prediction:
-    """Runs the allocator's own code, as if no stream ever lagged behind another."""
+    """Runs the allocator's own code, as if all calls were on one stream."""
     sizes, chunk = np.ascontiguousarray(calls.trace.sizes), spec.settings.get("chunk", CHUNK)
     steps = np.minimum(calls.steps, np.uint8(Step.TRIM))
 
