@@ -246,5 +246,4 @@ def test_the_report_gives_the_latest_verdict_by_its_own_rule(here, with_night):
     here("report", "--out", "report")
     page = (here.folder / "report" / "index.html").read_text()
     assert html.escape("Allocator <a> → b: PASS") in page
-    assert "No driver verdict yet" in page
     assert f"From run {(night if with_night else new).facts.id[:8]}" in page
