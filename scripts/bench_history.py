@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from allocbench.store import format
-from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, read_run
+from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, checksum, read_run
 
 HOSTS, NIGHTS = 10, 365
 DRIVERS = ("570.1", "575.1", "580.1", "590.1")
@@ -41,7 +41,7 @@ def fill(source: Path, folder: Path) -> None:
             head = format.encode_facts(made_up)
             path = folder / host / f"{started:%Y%m%dT%H%M%S}-{run_id[:8]}{RUN_SUFFIX}"
             size = path.write_bytes(format.to_line(head) + body)
-            head |= {"summarises_bytes": size, "scope": scope}
+            head |= {"summarises_bytes": size, "checksum": checksum(source), "scope": scope}
             path.with_suffix(SUMMARY_SUFFIX).write_bytes(format.to_line(head) + summary)
 
 

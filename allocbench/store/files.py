@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from allocbench.store.run import Facts, Run, Sample
 RUN_SUFFIX = ".jsonl"  # asv would try to parse any *.json
 BENCHMARKS_SUFFIX = ".benchmarks"
 SUMMARY_SUFFIX = ".summary"
-_ID_BYTES = 64  # a first line starts with the format and the run's id
+_CHANGING = b'"complete":'  # the facts before this stay as a run's first line has them
 _SHARED_FILES = (
     b"# Any host may write these, so they would conflict.\n/benchmarks.json\n/fleet.md\n*.part\n"
 )
@@ -91,7 +92,7 @@ def read_facts(path: str) -> tuple[Facts, bool, bool, str | None, list[str]]:
     try:
         summary = _first_line(path.removesuffix(RUN_SUFFIX) + SUMMARY_SUFFIX)
         record = json.loads(summary)
-        same_run = _first_line(path)[:_ID_BYTES] == summary[:_ID_BYTES]
+        same_run = _first_line(path).partition(_CHANGING)[0] == summary.partition(_CHANGING)[0]
         if same_run and record["summarises_bytes"] == os.stat(path).st_size:
             facts = format.decode_facts(record)
             return facts, True, "wrong_data" in record, record.get("scope"), []
@@ -101,13 +102,33 @@ def read_facts(path: str) -> tuple[Facts, bool, bool, str | None, list[str]]:
     return run.facts, False, run.has_wrong_data, run.scope, run.warnings
 
 
+def checksum(path: Path) -> int:
+    """The CRC-32 of all but a run's first line, which its summary repeats."""
+    content = path.read_bytes()
+    return zlib.crc32(memoryview(content)[content.find(b"\n") + 1 :])
+
+
+def read_summary(path: Path) -> Run:
+    """Reads a run's summary, unless the run has changed since without changing its size."""
+    summary = path.with_suffix(SUMMARY_SUFFIX)
+    with _reading(summary):
+        noted = json.loads(_first_line(str(summary))).get("checksum")  # the first ones have none
+        if noted not in (None, checksum(path)):
+            raise Unreadable(f"{summary} is out of date", summary)
+    return read_run(summary)
+
+
 def write_summary(path: Path, run: Run) -> None:
     summary, rounds = summarise(run), defaultdict(list)
     for row in summary.rows:
         for sample in row.samples:
             rounds[sample.round].append(sample)
     head = format.encode_facts(run.facts)
-    head |= {"summarises_bytes": path.stat().st_size, "scope": run.scope}
+    head |= {
+        "summarises_bytes": path.stat().st_size,
+        "checksum": checksum(path),
+        "scope": run.scope,
+    }
     records = (
         head | ({"wrong_data": True} if run.has_wrong_data else {}),
         format.encode_plan(summary),

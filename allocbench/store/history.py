@@ -1,6 +1,7 @@
 """All the runs in a results folder, and the names that people give them."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,9 +11,18 @@ from typing import Self
 
 from allocators.settings import unknown
 from allocbench.errors import Refusal
-from allocbench.store.files import RUN_SUFFIX, SUMMARY_SUFFIX, Unreadable, read_facts, read_run
+from allocbench.store.files import (
+    RUN_SUFFIX,
+    SUMMARY_SUFFIX,
+    Unreadable,
+    read_facts,
+    read_run,
+    read_summary,
+)
 from allocbench.store.levels import summarise
 from allocbench.store.run import Facts, Run
+
+_SUMMARY = re.compile(rf"\d{{8}}T\d{{6}}-\w{{8}}\{SUMMARY_SUFFIX}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class StoredRun:
     def load_summary(self) -> Run:
         if self.summarised:
             try:
-                summary = read_run(self.path.with_suffix(SUMMARY_SUFFIX))
+                summary = read_summary(self.path)
                 if not summary.warnings and any(row.samples for row in summary.rows):
                     return summary
             except Unreadable:
@@ -102,9 +112,14 @@ class History:
         return copy.facts.complete, size, copy.path.parent == self.results / copy.facts.host
 
     def _files(self) -> list[str]:
+        """Lists the run files, also those of which only the summary is left."""
         files = []
         for folder, _, names in os.walk(self.results, onerror=self._note, followlinks=True):
-            files += [f"{folder}/{name}" for name in names if name.endswith(RUN_SUFFIX)]
+            own = {
+                name.replace(SUMMARY_SUFFIX, RUN_SUFFIX) if _SUMMARY.fullmatch(name) else name
+                for name in names
+            }
+            files += [f"{folder}/{name}" for name in own if name.endswith(RUN_SUFFIX)]
         return sorted(files)
 
     def _note(self, error: OSError) -> None:
