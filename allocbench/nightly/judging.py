@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from allocbench.nightly import baselines
-from allocbench.store.run import Row, Run
+from allocbench.store.run import Role, Row, Run
 from allocbench.verdict.comparison import Comparison, Verdict, compare
 from allocbench.verdict.documents import some
 from allocbench.verdict.findings import Change, Finding, worst_first
@@ -60,15 +60,20 @@ def _by_suite(rows: Sequence[Row]) -> str:
 
 
 def _with_failures_of(anchor: Comparison, made: Comparison) -> Comparison:
-    if made.verdict is Verdict.FAIL or anchor.verdict is not Verdict.FAIL:
-        return made
+    def counts(change: Change) -> bool:
+        if change.finding is Finding.WORSE:
+            return anchor.verdict is Verdict.FAIL
+        cannot_fail = change.role is Role.CONTEXT and not change.shift
+        return cannot_fail and change.finding is Finding.UNBOUNDED and change.change is not None
+
     failed = {
         change.subject: replace(
             change, reason=f"{change.change:+.0%} since the baseline's first night"
         )
-        for change in anchor.changes
-        if change.finding is Finding.WORSE
+        for change in filter(counts, anchor.changes)
     }
+    if made.verdict is Verdict.FAIL or anchor is made or not failed:
+        return made
     changes = sorted((failed.get(c.subject, c) for c in made.changes), key=worst_first)
     return replace(made, changes=changes).concluded()
 

@@ -49,6 +49,12 @@ def test_a_drift_does_not_carry_the_baseline_along(night, metric, by_the_fifth):
     assert len(night.baseline) <= 2
 
 
+def test_nor_does_a_drift_of_context_that_is_no_time(night):
+    nights = [night(tonight(day, "requested_bytes", 3.8 ** (day / 4))) for day in range(5)]
+    assert (nights[-1].outcome, len(night.baseline)) == ("inconclusive", 4)
+    assert "requested_bytes (+280% since the baseline's first night)" in nights[-1].summary
+
+
 def test_a_new_library_is_judged_and_named_but_does_not_join(night):
     night(tonight(0))
     same, slower = tonight(1), tonight(2)
