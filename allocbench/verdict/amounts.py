@@ -12,6 +12,7 @@ from allocbench.verdict.findings import Change, Finding
 BYTES_GRAIN = 4 * MiB  # memory is read in pages of 2 MiB, before and after
 _POOL_STEP = 32 * MiB  # the driver's pool grows by this, and real processes differ by one step
 _SURE_P = 0.005  # six processes of eight against none of eight is just under it
+_FEWEST_FAR = 2  # a ratio of two times is far out whenever one process is interrupted
 
 
 def _typical(side: Sequence[Series]) -> float:
@@ -73,7 +74,25 @@ def judge_context(change: Change, old: Sequence[Series], new: Sequence[Series]) 
     """Judges a figure that may be better either way, and so must stay within its limit in both."""
     change.old, change.new = _typical(old), _typical(new)
     change.change = change.new / change.old - 1 if change.old else None
-    least, most = sorted((change.old, change.new))
-    if most > (1 + (change.limit or 0)) * least + BYTES_GRAIN * (change.unit == "bytes"):
-        change.finding, change.suspect = Finding.UNBOUNDED, True
-        change.reason = "it may be better either way, and has moved by more than its limit"
+    factor, grain = 1 + (change.limit or 0), BYTES_GRAIN * (change.unit == "bytes")
+
+    def is_far(value: float, low: float, high: float) -> bool:
+        return value > factor * high + grain or low > factor * value + grain
+
+    usual, after = _usual_range(old), [value for run in new for value in run.values]
+    far, where = [value for value in after if is_far(value, *usual)], ""
+    if not is_far(change.new, change.old, change.old):
+        if len(far) < _FEWEST_FAR:
+            return
+        change.new, where = median_low(far), f" in {len(far)} of {len(after)} processes"
+        change.change = change.new / change.old - 1 if change.old else None
+    change.finding, change.suspect = Finding.UNBOUNDED, True
+    change.reason = f"it may be better either way, and has moved by more than its limit{where}"
+
+
+def explains(gain: Change, context: Change) -> bool:
+    """Says whether a gain in its row is large enough that a context figure follows from it."""
+    if gain.finding is not Finding.BETTER or gain.row != context.row:
+        return False
+    least, most = sorted(context.figures)
+    return (1 + (gain.change or 0)) ** 2 * most <= least

@@ -61,8 +61,8 @@ class Changes:
         if self._timings:
             self.host = Timings(self._timings, design, rule, seen, usual_speed(old[-1])).host
         for change in (each for each in self._contexts if each.finding.blocks_a_pass):
-            if any(c.finding is Finding.BETTER and c.row == change.row for c in self.found):
-                change.finding, change.reason = Finding.SAME, None  # it follows from that one
+            if any(amounts.explains(each, change) for each in self.found):
+                change.finding, change.reason = Finding.SAME, None
         for change in (each for each in self._patchy if not each.finding.blocks_a_pass):
             change.finding, change.reason = Finding.MISSING, "some processes have no figure for it"
         self.found += [*self.scope.changes, *outcomes.of_probes(old, new)]
@@ -93,12 +93,14 @@ class Changes:
         is_timed = change.unit == "seconds" and any(x.references[0] != 1 for x in (*old, *new))
         had, has = before.shares(name, is_timed), after.shares(name, is_timed)
         change.role = role
-        if min(has) < min(had) / 2 or not new:
-            if min(had) > 0.5 or role is not Role.CONTEXT:
+        is_due = is_timed or role is not Role.CONTEXT
+        usual = 1 if is_due and max(had) == 1 else min(had)  # one old run's gap excuses none
+        if min(has) < usual / 2 or not new:
+            if usual > 0.5 or role is not Role.CONTEXT:
                 change.finding = Finding.MISSING
                 change.reason = "the new side has no figure for it in most processes of a run"
             return
-        if min(has) < min(had) == 1 and role is not Role.CONTEXT:
+        if is_due and min(has) < usual == 1:
             self._patchy.append(change)
         if not old or len({x.references[0] == 1 for x in (*old, *new) if all(x.values)}) > 1:
             if role is not Role.CONTEXT or change.unit == "seconds":

@@ -1,6 +1,7 @@
 """Finds the runs that `compare`'s two names stand for, and judges them."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -13,11 +14,12 @@ from allocbench.store.files import RUN_SUFFIX, Unreadable
 from allocbench.store.history import History, on_driver
 from allocbench.store.nights import FILE_NAME, NOT_RUN, Night
 from allocbench.store.opening import open_history, skipping_damage, summaries
-from allocbench.store.run import Status
+from allocbench.store.run import Row, Status
 from allocbench.text.document import Document
 from allocbench.verdict import documents, fleet_documents, junit
 from allocbench.verdict.comparison import Absence, Comparison, Verdict
 from allocbench.verdict.evidence import RUNS_A_SIDE, weigh
+from allocbench.verdict.findings import Change
 from allocbench.verdict.fleet import FleetVerdict, may_be_chance, pooled
 from allocbench.verdict.parallel import attempt_all
 from allocbench.verdict.rule import Rule
@@ -151,8 +153,8 @@ def compare_fleet(
             f"no host matching {pattern!r} has runs on both {old} and {new}; "
             f"the drivers in {history.results} are: {drivers}"
         )
-    known = {(change.suite, change.allocator) for each in made for change in each.changes}
-    left_out = {host: _absence(history, host, why, new, known) for host, why in reasons.items()}
+    found = [change for each in made for change in each.changes]
+    left_out = {host: _absence(history, host, why, new, found) for host, why in reasons.items()}
     return pooled(made, rule), left_out
 
 
@@ -183,8 +185,11 @@ def _troubles(history: History, host: str, since: str = "") -> list[str]:
         if error.path and _folder(history, error).name == host
         if error.path.name >= stamp or not error.path.name[:8].isdecimal()
     ][-1:]
-    if (night := Night.load(history.results, host)) and night.outcome == NOT_RUN:
+    night, record = Night.load(history.results, host), history.results / host / FILE_NAME
+    if night and night.outcome == NOT_RUN:
         found.append(f"its latest night could not run: {night.summary}")
+    elif not night and os.path.exists(record):
+        found.append(f"{record} is damaged, so its latest night may not have run")
     return found
 
 
@@ -193,18 +198,21 @@ def _with_its_host(history: History, made: Comparison) -> Comparison:
     return made.doubting(*(f"Evidence is missing: {x}." for x in _troubles(history, host, since)))
 
 
-def _absence(
-    history: History, host: str, why: str, new: str, known: set[tuple[str, str]]
-) -> Absence:
+def _absence(history: History, host: str, why: str, new: str, found: list[Change]) -> Absence:
     """Accounts for a host with no comparison. Wrong data on the new driver needs none to fail, if
-    it is in one of the `known` suites and allocators, which the other hosts measure."""
+    it is in one of the suites and allocators that were `found` on the other hosts."""
     runs = history.of_host(host)
     on_new, troubles = on_driver(runs, new), _troubles(history, host)
+    known = {(change.suite, change.allocator) for change in found} if on_new else set()
+
+    def works_elsewhere(row: Row) -> bool:
+        return any(c.metric and c.row == (row.suite, row.allocator, row.params) for c in found)
+
     faults = [
         (row.status is Status.WRONG_DATA and (row.suite, row.allocator) in known, run, row)
         for run in summaries(e for e in on_new if e.has_wrong_data or e in on_new[-RUNS_A_SIDE:])
         for row in run.rows
-        if row.status.is_fault
+        if row.status.is_fault or (row.status is Status.OUT_OF_MEMORY and works_elsewhere(row))
     ]
     troubles += [entry.damage[0] for entry in on_new if entry.damage][-1:]
     fails = False

@@ -175,6 +175,12 @@ class Comparison:
         for text, (first, *others) in groups.items():
             more = f", and {len(others):,} more" if others else ""
             points.append(text.format(f"{first.subject} ({first.extent}){more}"))
+        broken = [each for each in self.changes if each.finding is Finding.STILL_BROKEN]
+        if len(broken) > 1 and len(broken) > len({c.row_name for c in self.changes if c.metric}):
+            points.append(
+                f"Most rows fail on both sides: {broken[0].subject} ({broken[0].extent}), and "
+                f"{len(broken) - 1:,} more. Mend the cause, or leave them out with --without."
+            )
         if any(each.what == REFERENCE for each in self.differences):
             points.append(
                 "The sides' times rest on different CPU references, and can't be compared: "

@@ -187,9 +187,12 @@ def opening(comparison: Comparison) -> list[str]:
     )
     if rows := comparison.rows_left_out:
         covered += f" Options leave out {units.count(len(rows), 'row')}."
+    if broken := sum(change.finding is Finding.STILL_BROKEN for change in comparison.changes):
+        covered += f" Failing on both sides: {units.count(broken, 'row')}."
     lines = [*why, *comparison.open_points, settling(comparison), covered]
-    lines.append(largest_change(comparison))
-    return [*filter(None, [*lines, *remarks(comparison), _ruled_out(comparison)])]
+    rest = remarks(comparison)
+    rest.insert(bool(comparison.changed.libraries), largest_change(comparison))  # those come first
+    return [*filter(None, [*lines, *rest, _ruled_out(comparison)])]
 
 
 def details(comparison: Comparison, everything: bool = False) -> Document:

@@ -27,20 +27,22 @@ def weighed_in(
     used = {facts.id for each in counted for facts in each.new}
     unused = [entry for entry in after if entry.facts.id not in used]
     found: dict[str, Change] = {}
+    damage = {e.facts.id: damaged(e.facts, e.damage[0]) for e in unused if e.damage}
     if recent := [entry for entry in unused if entry.facts.started >= since][-_MOST_RUNS:]:
         olds = [entry.load_processes() for entry in old]
         latest = next(e for e in after if e.facts.id == verdict.new[-1].id).load_summary()
         for run in (entry.load_processes() for entry in recent):
             found |= {c.subject: c for c in _shown(run, olds, latest, counted)}
+            if run.warnings:  # a summary of the right size may have stood for it so far
+                damage[run.facts.id] = damaged(run.facts, run.warnings[0])
     changes = sorted([*verdict.changes, *found.values()], key=worst_first)
-    damage = (damaged(entry.facts, entry.damage[0]) for entry in unused if entry.damage)
-    return replace(verdict, changes=changes).concluded().doubting(*damage)
+    return replace(verdict, changes=changes).concluded().doubting(*damage.values())
 
 
 def _shown(run: Run, olds: list[Run], latest: Run, made: Sequence[Comparison]) -> Iterator[Change]:
     if why := _why_set_aside(run, latest):
         like = [each for each in olds if alike(each, run)] or olds
-        for change in _trouble(compare(like, [run], made[0].rule), latest.facts):
+        for change in _trouble(compare(like, [run], made[0].rule), run, latest.facts):
             if not _settled(change, run.facts, made[1:]):
                 reason = f"run {run.facts.id[:8]} {why}, and shows {change.extent}"
                 yield Change(*change.row, Finding.SET_ASIDE, reason, change.metric)
@@ -57,18 +59,23 @@ def _why_set_aside(run: Run, latest: Run) -> str | None:
     return next((text for text, applies in reasons.items() if applies), None)
 
 
-def _trouble(comparison: Comparison, latest_used: Facts) -> Iterator[Change]:
+def _trouble(comparison: Comparison, run: Run, latest_used: Facts) -> Iterator[Change]:
     """Finds what failed or is past its limit. A later sound run explains slowness beside another
-    process, or in a quick run, and other hardware explains any."""
-    (facts,) = comparison.new
+    process, or in a quick run, and other hardware explains any. It also speaks for a row that
+    is missing."""
+    facts = run.facts
     excused = any(each.is_hardware for each in comparison.differences) or (
         (facts.disturbed or facts.is_quick) and facts.started < latest_used.started
     )
     new_rows = {row.label for row in comparison.new_rows}
+    unreached = {row.label for row in run.rows if not (row.samples or row.skipped)}
+    may_lack = excused or facts.profile == "quick" or facts.started < latest_used.started
     for change in comparison.changes:
-        if change.metric is None:
-            failed = change.finding.is_loss and change.finding is not Finding.MISSING
-            if failed and change.row_name not in new_rows:
+        if change.finding is Finding.MISSING and change.metric is None:
+            if not (may_lack or change.row_name in unreached):
+                yield change
+        elif change.metric is None:
+            if change.finding.is_loss and change.row_name not in new_rows:
                 yield change
         elif change.finding.blocks_a_pass and not excused:
             noise = change.is_noisy and not _looks_past(change, facts, comparison.rule.margin)

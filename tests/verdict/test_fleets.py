@@ -79,7 +79,9 @@ def test_other_hosts_speak_for_a_noisy_one_but_not_for_a_slower_one():
     assert [each.verdict for each in pooled(alone, Rule())[:2]] == ["pass", "inconclusive"]
 
 
-@pytest.mark.parametrize(("status", "code"), [(Status.WRONG_DATA, 1), (Status.CRASHED, 3)])
+@pytest.mark.parametrize(
+    ("status", "code"), [(Status.WRONG_DATA, 1), (Status.CRASHED, 3), (Status.OUT_OF_MEMORY, 3)]
+)
 def test_a_fault_on_a_host_with_no_old_run(here, status, code):
     _, new = host("fresh")
     new.rows[1].samples[1:] = [Sample(1, status, "it went wrong", round=1)]
@@ -97,6 +99,12 @@ def test_a_host_whose_latest_night_could_not_run(here, name):
     why = here("compare", "580", "590", expect=3).stdout.splitlines()[1]
     assert name in why
     assert "cuInit failed" in why
+
+
+def test_a_host_whose_nightly_record_is_damaged(here):
+    stored(here, host("a"))
+    (here.results / "a" / "latest.night").write_text('{"host":"a","outcome":"not ru')
+    assert "latest.night is damaged" in here("compare", "580", "590", expect=3).stdout
 
 
 def test_a_host_whose_only_files_are_damaged(here):

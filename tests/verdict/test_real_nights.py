@@ -115,6 +115,20 @@ def test_context_has_a_limit_too(label, metric, factor, verdict):
     says(sides.compared(), verdict, f"{label} {metric}")
 
 
+@pytest.mark.parametrize(("nights", "rounds", "count"), [(1, None, 8), (4, range(3), 12)])
+@pytest.mark.parametrize("factor", [5, 0.2])
+def test_context_that_is_no_time_hides_in_no_average(sides, factor, nights, rounds, count):
+    sides.scale("churn rmm-pool", "peak_over_requested", factor, nights, rounds)
+    says(sides.compared(), INCONCLUSIVE, "peak_over_requested", f"in {count} of 32 processes")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0.2, PASS), (0.8, INCONCLUSIVE)])
+def test_only_a_gain_of_its_size_explains_context(sides, gain, verdict):
+    sides.scale("churn rmm-pool pattern=large", "peak_over_requested", 0.2)
+    sides.scale("churn rmm-pool pattern=large", "peak_bytes", gain)
+    says(sides.compared(), verdict)
+
+
 @pytest.mark.parametrize(
     ("metric", "factor", "nights", "cause"),
     [("startup", 5, 2, "16 of 32 processes"), ("warm_load", 1.4, 1, "in 1 of 4 runs")],
@@ -177,6 +191,27 @@ def test_things_that_vanish(sides, lose, words, nights):
     says(sides.compared(), INCONCLUSIVE, *words)
 
 
+@pytest.mark.parametrize(
+    "lose", [drop_metric, lambda run: edit(rows_of([run], POOL), "startup", lambda x: 0)]
+)
+def test_a_gap_in_one_old_night_excuses_none_in_the_new(sides, lose):
+    lose(sides.old[0])
+    says(sides.compared(), PASS)
+    lose(sides.new[-1])
+    says(sides.compared(), INCONCLUSIVE, f"{POOL} startup")
+
+
+@pytest.mark.parametrize("status", [Status.CRASHED, Status.OUT_OF_MEMORY])
+@pytest.mark.parametrize(
+    ("count", "verdict", "words"),
+    [(2, PASS, "Failing on both sides: 2 rows"), (27, INCONCLUSIVE, "Most rows fail")],
+)
+def test_rows_that_fail_on_both_sides(sides, status, count, verdict, words):
+    for row in (row for run in sides.old + sides.new for row in run.rows[-count:]):
+        row.samples[:] = [Sample(0, status, "it went wrong")]
+    says(sides.compared(), verdict, words)
+
+
 def test_a_zero_hides_no_slowdown(sides):
     sides.scale(POOL, "warm_load", 10)
     sides.scale(POOL, "warm_load", 0, rounds=[0])
@@ -221,6 +256,11 @@ def slow_down(run):
     edit(rows_of([run], POOL), None, lambda x: 3 * x)
 
 
+def refuse(run):
+    (row,) = rows_of([run], POOL)
+    row.samples, row.skipped = [], "the driver has no pools"
+
+
 def cut_short(run):
     run.facts.complete = False
     for row in run.rows:
@@ -232,7 +272,7 @@ def disturb(run):
 
 
 @pytest.mark.parametrize(("flaw", "word"), [(cut_short, "cut short"), (disturb, "disturbed")])
-@pytest.mark.parametrize("fault", [crash, slow_down, None])
+@pytest.mark.parametrize("fault", [crash, slow_down, refuse, None])
 def test_bad_nights_that_are_left_out(sides, flaw, word, fault):
     for run in sides.new[2:]:
         if fault:
@@ -243,6 +283,33 @@ def test_bad_nights_that_are_left_out(sides, flaw, word, fault):
     else:
         assert (made := sides.stored()).verdict is PASS
         assert "is newer than those used" in documents.remarks(made)[-1]
+
+
+def test_rows_that_a_stopped_night_never_reached_are_no_loss(sides):
+    cut_short(sides.new[-1])
+    for row in sides.new[-1].rows:
+        row.samples.clear()
+    says(sides.stored(), PASS)
+
+
+def rewrite(old, new):
+    return lambda path: path.write_bytes(path.read_bytes().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "verdict", "word"),
+    [
+        (rewrite(b'"status"', bytes(8)), INCONCLUSIVE, "damaged"),
+        (rewrite(b'"cold_load":[0.', b'"cold_load":[9.'), FAIL, "cold_load"),
+        (rewrite(b"H100", b"H200"), INCONCLUSIVE, "hardware"),
+        (lambda path: path.unlink(), INCONCLUSIVE, "No such file"),
+    ],
+)
+def test_a_summary_hides_no_change_to_its_run(sides, spoil, verdict, word):
+    for path in sides.store():
+        write_summary(path, read_run(path))
+    spoil(path)
+    says(sides.stored(), verdict, word)
 
 
 @pytest.mark.parametrize("lost", [b'{"format"', b'"request"', b'"wrong-data"', b'"ended"'])
