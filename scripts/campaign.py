@@ -2,7 +2,7 @@
 
     python scripts/campaign.py [--runs held-out|fitted] [--each 40] [--seed 0]
 
-Each regression is past the limit that docs/drivers.md states for it, by a factor from 1 to 3. It
+Each regression is past the limit that docs/verdict.md states for it, by a factor from 1 to 3. It
 goes into sides that pass without it, which are stored as files on two drivers. The exit code is 1
 if any passes.
 """

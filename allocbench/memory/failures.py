@@ -37,7 +37,7 @@ class Holder:
 
 @dataclass(frozen=True)
 class Failure:
-    """One item of `failures` in `inspect --json`; docs/out-of-memory.md explains the keys."""
+    """One item of `failures` in `inspect --json`; docs/results.md explains the keys."""
 
     device: int
     requested_bytes: int
