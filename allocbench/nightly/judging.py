@@ -98,7 +98,7 @@ def _is_like(made: Comparison, anchor: Comparison) -> bool:
 
     return (
         made.new[-1].driver_label == made.old[0].driver_label
-        and not (made.void or made.doubts or made.changed.libraries)
+        and not (made.void or made.doubts or made.changed.libraries or anchor.host_state.unfamiliar)
         and bool(made.ruled_out())
         and all(map(is_harmless, made.changes))
         and not any(map(has_crept, anchor.changes))

@@ -15,7 +15,7 @@ from allocbench.runner.measuring import RunOptions
 from allocbench.runner.request import Request
 from allocbench.store.history import History, StoredRun
 from allocbench.store.nights import Night
-from allocbench.store.run import Sample, Status
+from allocbench.store.run import Sample, Status, Value
 from allocbench.text.document import markdown
 from allocbench.verdict.rule import Rule
 
@@ -53,6 +53,18 @@ def test_nor_does_a_drift_of_context_that_is_no_time(night):
     nights = [night(tonight(day, "requested_bytes", 3.8 ** (day / 4))) for day in range(5)]
     assert (nights[-1].outcome, len(night.baseline)) == ("inconclusive", 4)
     assert "requested_bytes (+280% since the baseline's first night)" in nights[-1].summary
+
+
+def test_nor_does_a_drift_of_the_work_and_the_cpu_reference_together(night):
+    for day in range(6):
+        run, factor = tonight(day), 1.08**day
+        for sample in (each for row in run.rows for each in row.samples):
+            for name, (value, reference, power) in sample.metrics.items():
+                if reference != 1:
+                    sample.metrics[name] = Value(value * factor**power, reference * factor, power)
+        latest = night(run)
+    assert latest.outcome == "inconclusive"
+    assert "The CPU reference ran slower" in latest.summary
 
 
 def test_a_new_library_is_judged_and_named_but_does_not_join(night):
