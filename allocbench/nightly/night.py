@@ -192,7 +192,7 @@ def _conclude(
     told = " ".join([summary, *apart])
     night = Night(facts.host, time.time(), code, outcome, told, *about, lacks_baseline=lacks)
 
-    why = [summary] if outcome == NO_BASELINE or outcome == "faulty" else []
+    why = [] if outcome in (FIRST_NIGHT, Verdict.PASS) else [summary]
     document: Document = [
         Heading(f"{facts.host}: {outcome}"),
         *why,

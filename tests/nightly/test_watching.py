@@ -67,6 +67,15 @@ def test_nor_does_a_drift_of_the_work_and_the_cpu_reference_together(night):
     assert "The CPU reference ran slower" in latest.summary
 
 
+@pytest.mark.parametrize(("factor", "outcome"), [(1.2, "inconclusive"), (3, "fail")])
+def test_the_cause_comes_right_under_the_outcome(night, factor, outcome):
+    night(tonight(0))
+    night(tonight(2, "warm_load", factor))
+    title, why, *_ = filter(None, (night.results / "alpha" / "nightly.md").read_text().splitlines())
+    assert title.endswith(outcome)
+    assert f"{POOL} warm_load" in why.replace("\\", "")
+
+
 def test_a_new_library_is_judged_and_named_but_does_not_join(night):
     night(tonight(0))
     same, slower = tonight(1), tonight(2)
