@@ -34,7 +34,7 @@ class HostCaching(Allocator):
         self, device: cuda.Device | None, *, upstream: str = "cuda-malloc", limit: int = UNLIMITED
     ) -> None:
         super().__init__(device)
-        self.traits = self.traits_for(upstream)
+        self.traits = self.traits_for(upstream, limit=limit)
         self._upstream = _UPSTREAMS[upstream](device)
         self.native = self._bins = Bins(
             self._upstream.native,

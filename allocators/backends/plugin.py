@@ -46,4 +46,5 @@ class Plugin(Allocator):
         free: str = "deallocate",
     ) -> None:
         super().__init__(device)
+        self.traits = self.traits_for(path)
         self.native = load_pluggable(path, alloc, free, self.device.index)
