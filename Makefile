@@ -10,7 +10,7 @@ BUILD_INPUTS := pyproject.toml setup.py \
 FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocators/backends/*.cpp \
 	allocbench/launch/front/*.h allocbench/launch/front/*.cpp examples/*.cu scripts/*.cpp tests/native/*.c* tests/native/*.h)
 
-.PHONY: run check test lint clean
+.PHONY: run check test test-alone lint clean
 .DELETE_ON_ERROR:
 
 run: .venv/installed
@@ -20,10 +20,12 @@ check: lint
 	.venv/bin/pytest -q -m "not gpu and not slow" -n auto --maxprocesses 4
 
 test:
-	$(MAKE) --no-print-directory -j2 lint .venv-other/installed
+	$(MAKE) --no-print-directory -j2 lint test-alone
+	.venv/bin/pytest -q -m "not gpu" -n 4 --dist worksteal
+
+test-alone: .venv/tools-installed .venv-other/installed
 	.venv/bin/pytest -q -m gpu
 	.venv-other/bin/python -m pytest -q -m "not gpu" tests/allocators/test_contract.py
-	.venv/bin/pytest -q -m "not gpu" -n auto --maxprocesses 4
 
 lint: .venv/tools-installed
 	.venv/bin/ruff check .

@@ -41,7 +41,7 @@ class Cli:
         )
 
     def __call__(self, *arguments, expect=0, **variables):
-        if warm.can_run(environment := self.env | variables, self._nvml):
+        if warm.can_run(arguments, environment := self.env | variables, self._nvml):
             words = [*map(str, arguments)]
             code, stdout, stderr = warm.run(words, self.folder, environment, self._nvml, 400)
         else:

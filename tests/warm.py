@@ -9,20 +9,23 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["pytest", "allocbench.cli", "allocbench.runner.running", "allocbench.report.building"]
-)
+_USED = "cli api nightly.night advice.recommending advice.trial.running traces.recordings"
+_USED += " launch.recording launch.executing report.building verdict.comparing suite"
+_FORKS.set_forkserver_preload(["pytest", *(f"allocbench.{name}" for name in _USED.split())])
+_FAKES = str(Path(__file__).with_name("fakes"))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles our source afresh
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin
 _AT_START, _CORES = dict(os.environ), os.sched_getaffinity(0)
 _READ_LATER = ("ALLOCBENCH_", "PYTEST_", "STANDIN_")
 
 
-def can_run(environment, nvml):
+def can_run(arguments, environment, nvml):
     """Not if the environment differs in a way that only a starting process would notice."""
     changed = {name for name, _ in environment.items() ^ _AT_START.items()}
     if environment.get("LD_LIBRARY_PATH") == str(nvml):
         changed.discard("LD_LIBRARY_PATH")
+    if environment.get("PYTHONPATH") == _FAKES and arguments[0] == "record":  # for its program
+        changed.discard("PYTHONPATH")
     return os.sched_getaffinity(0) == _CORES and all(n.startswith(_READ_LATER) for n in changed)
 
 

@@ -6,7 +6,6 @@ from importlib import import_module
 from allocators.settings import unknown
 from allocators.sizes import MiB, exact_size, round_up
 from allocbench.frameworks.base import Framework
-from allocbench.results.ranking import BASELINE
 
 FRAMEWORKS: dict[str, Framework] = {
     name: import_module(f"{__package__}.{name}").FRAMEWORK
@@ -27,6 +26,7 @@ def candidates(framework: Framework | None = None, peak_bytes: int | None = None
     def size(factor: re.Match[str]) -> str:
         return exact_size(round_up(int((peak_bytes or 0) * float(factor[1])), 2 * MiB))
 
-    offers = [BASELINE, *(offer for each in FRAMEWORKS.values() for offer in each.offers)]
+    offers = [FRAMEWORKS["cuda"].default]
+    offers += [offer for each in FRAMEWORKS.values() for offer in each.offers]
     specs = (re.sub(r"\{(.+?)\}", size, each) for each in offers if peak_bytes or "{" not in each)
     return [spec for spec in dict.fromkeys(specs) if not framework or framework.recipe(spec)]

@@ -2,6 +2,7 @@
 
 Its input has the command and its environment as a line of JSON. A further line asks the command
 to stop. The end of the input, which also comes when the caller is killed, ends every process.
+It runs as a script, without the package, whose import would add to each sample of a budget.
 """
 
 import json
@@ -11,10 +12,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from subprocess import DEVNULL
+from subprocess import DEVNULL, Popen
+from typing import TYPE_CHECKING
 
-from allocbench.errors import Refusal
-from allocbench.launch import processes, programs
+if TYPE_CHECKING or __package__:
+    from allocbench.launch import processes
+else:
+    import processes
 
 
 def main(descriptor: int) -> None:
@@ -28,9 +32,9 @@ def main(descriptor: int) -> None:
 
     began = time.perf_counter()
     try:
-        program = programs.start(command, environment, stdin=DEVNULL, start_new_session=True)
-    except Refusal as error:
-        return report(str(error))
+        program = Popen(command, env=environment, stdin=DEVNULL, start_new_session=True)
+    except OSError as error:
+        return report(error.strerror)
 
     def reap() -> None:
         """Ends with the last process, which holds its GPU memory until its last thread ends."""

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Self
 
 from allocators.sizes import MiB
-from allocbench.errors import Refusal
+from allocbench.launch import keeper, programs
 
 MOST_OUTPUT_BYTES = 64 * MiB
 """Of more output than this, only the end is read."""
@@ -27,14 +27,14 @@ class Kept:
     ):
         """On a `terminal`, a program writes each line at once, and not when its buffer is full."""
         self.code: int | None = None
-        self.seconds = 0.0
+        self.seconds, self._program = 0.0, command[0]
         self._output = bytearray()
         ours, theirs = pty.openpty() if terminal else os.pipe()
         if terminal:
             tty.setraw(theirs)
         self._reports, reporting = os.pipe()
         self._keeper = subprocess.Popen(
-            [sys.executable, "-Pm", "allocbench.launch.keeper", str(reporting)],
+            [sys.executable, "-ESB", keeper.__file__, str(reporting)],
             stdin=subprocess.PIPE,
             stdout=theirs,
             stderr=theirs,
@@ -51,7 +51,7 @@ class Kept:
         if self.code is None and select.select([self._reports], [], [], max(within_seconds, 0))[0]:
             result = json.loads(os.read(self._reports, 1 << 16) or b'["its keeper was killed"]')
             if len(result) == 1:
-                raise Refusal(result[0])
+                raise programs.cannot_run(self._program, result[0])
             self.code, self.seconds = result
         return self.code is not None
 

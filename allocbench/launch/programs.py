@@ -24,8 +24,12 @@ def start(
     try:
         return subprocess.Popen(command, env=environment, **options)
     except OSError as error:
-        hint = f"; write `-- python {command[0]}`" if command[0].endswith(".py") else ""
-        raise Refusal(f"can't run {command[0]}: {error.strerror}{hint}") from error
+        raise cannot_run(command[0], error.strerror) from error
+
+
+def cannot_run(program: str, cause: str | None) -> Refusal:
+    hint = f"; write `-- python {program}`" if program.endswith(".py") else ""
+    return Refusal(f"can't run {program}: {cause}{hint}")
 
 
 def check_reachable(program: str, may_be_launcher: bool = False) -> None:

@@ -11,20 +11,20 @@ from commands import statuses
 
 ROOT = Path(__file__).parents[2]
 RATE = ["--metric", r"rate=rate: ([\d.]+)", "--higher", "rate", "--same", r"checksum: \d+"]
-SLOW = {"devices": 1, "slow": "cuMemAlloc_v2:1000"}
+SLOW = {"devices": 1, "slow": "cuMemAlloc_v2:300"}
 
 
 def test_a_slower_driver_fails_on_the_users_own_program(cli, program):
     old, new = (
         cli.driver("old", **SLOW),
-        cli.driver("new", "590.1", devices=1, slow="cuMemAlloc_v2:4000"),
+        cli.driver("new", "590.1", devices=1, slow="cuMemAlloc_v2:2000"),
     )
     text = cli("run", "--program", f"{program} work", *RATE, *old, *new, expect=1).stdout
     assert "FAIL" in text
     assert "1/rate" in text[text.index("FAIL") :]
     (row,) = cli.json("show")["results"]
     assert (row["suite"], row["allocator"], row["status"]) == ("program", "default", "ok")
-    assert 50 < row["metrics"]["rate"]["value"] < 250
+    assert 50 < row["metrics"]["rate"]["value"] < 500
     assert row["metrics"]["peak_bytes"]["value"] == 4 << 20
 
 
@@ -46,7 +46,7 @@ def test_nights_have_a_baseline_a_report_and_a_history_in_asv(cli, program):
     )
     night = ["nightly", "--program", command, *RATE, "--try", "<b>: A=1", *cli.driver(**SLOW)]
     cli(*night, "--no-report", TOKEN="hunter2secret")
-    cli.driver(devices=1, slow="cuMemAlloc_v2:5000")
+    cli.driver(devices=1, slow="cuMemAlloc_v2:2000")
     assert "FAIL" in cli(*night, "--without=slab", expect=1, TOKEN="hunter2secret").stdout
     files = [path for name in ("results", "report") for path in (cli.folder / name).rglob("*.*")]
     assert [p for p in files if p.is_file() and b"hunter2secret" in p.read_bytes()] == []
