@@ -437,6 +437,8 @@ class BestFit {
     Entered entered(driver_, context_);
     check(driver_.wait_for_stream(stream = as_compiled(stream)), "waiting for a stream");
     std::lock_guard<std::mutex> lock(mutex_);
+    // Again, for what another thread has freed on it meanwhile. The long wait holds no lock.
+    check(driver_.wait_for_stream(stream), "waiting for a stream");
     if (auto found = shelves_.find(key_of(stream)); found != shelves_.end()) retire(found);
   }
 

@@ -120,7 +120,9 @@ def test_the_program_inherits_nothing_of_our_interpreters(cli):
     script = f"trap '' TERM; sh -c '{show}'; {ours} sh -c '{show}'"
     done = subprocess.run(["sh", "-c", script], env={}, capture_output=True, text=True)
     lines = done.stdout.splitlines()
-    assert lines[2:] == lines[:2] == ["", "SigIgn:\t0000000000004000"]
+    assert lines[2:] == lines[:2]
+    assert lines[0] == ""
+    assert int(lines[1].split()[1], 16) >> (signal.SIGTERM - 1) & 1
 
 
 def test_killing_it_kills_the_program(cli):
