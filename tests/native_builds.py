@@ -36,7 +36,17 @@ def front_library(sanitizer):
     return built("liballocbench.so", sorted(FRONT.glob("*.cpp")), *options, sanitizer=sanitizer)
 
 
+def best_fit_model(sanitizer):
+    return built("best_fit_test", [NATIVE / "best_fit_test.cpp"], sanitizer=sanitizer)
+
+
 def without_random_addresses(*command):
     """ThreadSanitizer can't lay out its memory under the widest randomisation of newer kernels."""
     is_allowed = subprocess.run(["setarch", "-R", "true"], capture_output=True).returncode == 0
     return ["setarch", "-R"] * is_allowed + [*command]
+
+
+if __name__ == "__main__":  # CI has a core to spare for this while pip installs
+    standin.build(), standin.build_nvml(), program()
+    for name in ("address", "thread"):
+        front_library(name), program(name), best_fit_model(name)

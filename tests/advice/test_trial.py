@@ -137,8 +137,21 @@ def port():
         return free.getsockname()[1]
 
 
-@pytest.mark.parametrize("ready", ["listening", "http://127.0.0.1:{}/health"])
-def test_a_server_is_started_loaded_and_stopped(cli, trial, port, ready):
+def test_a_server_can_say_in_its_output_that_it_is_ready(cli, trial, port):
+    (cli.folder / "load.py").write_text(LOAD), (cli.folder / "server.py").write_text(SERVER)
+    options = ["--ready", "listening", "--load", f"{sys.executable} -IS load.py {port}"]
+    options += [
+        "--program",
+        f"{sys.executable} -IS server.py {port}",
+        "--metric",
+        r"p99=p99: (\S+)",
+    ]
+    (row,) = cli.measure(*trial[1:], *options)
+    assert row["metrics"]["p99"]["value"] > 30
+
+
+def test_a_server_is_started_loaded_and_stopped(cli, trial, port):
+    ready = "http://127.0.0.1:{}/health"
     (cli.folder / "load.py").write_text(LOAD)
     options = ["--ready", ready.format(port), "--load", f"{sys.executable} -IS load.py {port}"]
     options += ["--metric", r"p99=p99: (\S+) ms", "--same", r"answer: \d+", "-a", "best-fit"]
