@@ -12,6 +12,7 @@ from allocbench.measure.sequence import OpSequence, run_together
 from allocbench.measure.suite import (
     BYTES,
     CONTEXT_SECONDS,
+    CPP_POOLS,
     HEADLINE_SECONDS,
     MAIN_STRATEGIES,
     MEMORY_METRICS,
@@ -39,6 +40,7 @@ from allocbench.workloads.weights import ModelLoader, Staging, copy_exponent, sl
 __all__ = [  # noqa: RUF022
     # Declaring a suite
     "Suite", "Case", "Setup", "Footprint", "Chart", "tracked", "BUILT_IN", "MAIN_STRATEGIES",
+    "CPP_POOLS",
     "Metric", "Role", "HEADLINE_SECONDS", "SECONDS", "CONTEXT_SECONDS", "BYTES", "MEMORY_METRICS",
     "flag", "one_of", "positive_size", "whole", "KiB", "MiB", "GiB", "format_size", "round_up",
     # The allocator and the host

@@ -83,7 +83,7 @@ class Churn(ab.Suite):
     }
     ranked_by = ("per_call",)
     columns = ("per_call_after_kernel", "call_p99", "peak_bytes", "peak_over_requested")
-    standard = (*ab.MAIN_STRATEGIES, "rmm-binning")
+    standard = (*ab.MAIN_STRATEGIES, "rmm-binning", "rmm-async", *ab.CPP_POOLS)
     parsers = {
         "pattern": ab.one_of(*PATTERNS),
         "allocations": ab.whole(8, 10_000_000),

@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 import allocbench.suite as ab
 
 WARM_SECONDS = 0.2
-ONLY_WHEN_NAMED = ("managed", "plugin", "best-fit", "rmm-async", "torch-pinned", "host-pool")
+ONLY_WHEN_NAMED = ("managed", "plugin")
 FROM_FILE = [
-    *(ab.Case({"weights": way}) for way in ("pageable", "registered", "ring")),
-    ab.Case({"weights": "pinned", "role": "floor"}, headline=False),  # no loader's to choose
+    *(ab.Case({"weights": way}, group="file") for way in ("pageable", "registered", "ring")),
+    ab.Case({"weights": "pinned", "role": "floor"}, headline=False, group="file"),
 ]
+"""The last is no loader's to choose."""
 
 
 def tensors(setup: ab.Setup) -> NDArray[np.int64]:
@@ -50,9 +51,10 @@ class HotLoad(ab.Suite):
     ranked_across = ("weights",)
     columns = ("startup", "cold_load", "unload", "read", "peak_bytes", "held_bytes")
     quick = ab.MAIN_STRATEGIES
-    standard = (
-        *ab.MAIN_STRATEGIES,
-        *(name for name in ab.BUILT_IN if name not in (*ab.MAIN_STRATEGIES, *ONLY_WHEN_NAMED)),
+    standard = tuple(
+        spec
+        for spec in dict.fromkeys((*ab.MAIN_STRATEGIES, *ab.BUILT_IN, *ab.CPP_POOLS))
+        if spec not in ONLY_WHEN_NAMED
     )
     parsers = {"weights": ab.one_of(*ab.loaders.WAYS, "all")}
     least_lanes = 0
@@ -60,14 +62,15 @@ class HotLoad(ab.Suite):
 
     def cases(self, setup: ab.Setup) -> list[ab.Case]:
         if not (chosen := setup.settings.get("weights")):
-            return [ab.Case()]
+            is_baseline = setup.is_standard and setup.allocator == "cuda-malloc"
+            return [ab.Case(), *(FROM_FILE if is_baseline and not setup.workload else ())]
         if setup.traits.memory.on_host:
             raise ab.Unsupported("its blocks are on the host, so no weights go to the device")
         return [case for case in FROM_FILE if chosen in (case["weights"], "all")]
 
-    def is_steady(self, setup: ab.Setup) -> bool:
-        """Pinning takes seconds, and varies by a fifth of its limit."""
-        return setup.traits.memory in (ab.Memory.PINNED, ab.Memory.MAPPED)
+    def is_steady(self, setup: ab.Setup, case: ab.Case) -> bool:
+        """Pinning, touching and copying gigabytes takes seconds, and varies little."""
+        return "weights" in case.params or (setup.traits.memory.on_host and bool(setup.devices))
 
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         nbytes = int(tensors(setup).sum())

@@ -21,7 +21,8 @@ class Traffic(NamedTuple):
 
 
 SERVICES = {
-    "large": Traffic(kernel_us=200, rate=1000, requests=300, block_bytes=4 * ab.MiB, large=True),
+    # At twice this rate `cudaMalloc` can't keep up, and its median varies fourfold by process.
+    "large": Traffic(kernel_us=200, rate=500, requests=200, block_bytes=4 * ab.MiB, large=True),
     "light": Traffic(kernel_us=200, rate=1000, requests=160),
     "saturated": Traffic(kernel_us=2000, rate=0, requests=24),
     "allocating": Traffic(kernel_us=200, rate=1000, requests=100, block_bytes=ab.MiB),
@@ -31,7 +32,15 @@ SERVICES = {
 def is_wanted(setup: ab.Setup, service: str) -> bool:
     if "service" in setup.settings:
         return bool(service == setup.settings["service"])
-    return not SERVICES[service].large
+    return not (SERVICES[service].large and setup.workload)  # that would be `allocating` again
+
+
+def is_headline(traits: ab.Traits, service: str) -> bool:
+    """Stalled requests vary too much for a headline's limit. Pinning pages stalls them, and so
+    does a free that waits."""
+    if traits.memory.on_host or service == "allocating":
+        return False
+    return traits.free_order.stream_ordered or not SERVICES[service].large
 
 
 def shapes(setup: ab.Setup, case: ab.Case) -> list[NDArray[np.int64]]:
@@ -55,6 +64,8 @@ def traffic_for(setup: ab.Setup, case: ab.Case) -> Traffic:
     traffic = wanted_traffic(setup, case)
     if traffic.rate * traffic.kernel_us >= 1e6:
         raise ab.Unsupported(f"{traffic.rate:,} kernels of {traffic.kernel_us:,} µs fill a second")
+    if traffic.large and setup.traits.memory.on_host and "service" not in setup.settings:
+        raise ab.Unsupported("each swap would take seconds; ask with -s hot_swap:service=large")
     if traffic.block_bytes:
         setup.need_kernels()
     if traffic.block_bytes and not traffic.large:
@@ -91,7 +102,8 @@ class HotSwap(ab.Suite):
     }
     ranked_by = ("swap",)
     columns = ("unload", "request_p50", "request_p99", "request_max", "control_p99", "growth_bytes")
-    standard = (*ab.MAIN_STRATEGIES, "slab")
+    standard = (*ab.MAIN_STRATEGIES, "slab", *ab.CPP_POOLS)
+    steady = True
     parsers = {
         "service": ab.one_of(*SERVICES),
         "rate": ab.whole(1, 100_000),
@@ -102,9 +114,8 @@ class HotSwap(ab.Suite):
     takes_workload = True
 
     def cases(self, setup: ab.Setup) -> list[ab.Case]:
-        steady = not setup.traits.memory.on_host  # pinning pages stalls requests erratically
         return [
-            ab.Case({"service": name}, headline=steady and name != "allocating", last=traffic.large)
+            ab.Case({"service": name}, headline=is_headline(setup.traits, name), last=traffic.large)
             for name, traffic in SERVICES.items()
             if is_wanted(setup, name)
         ]

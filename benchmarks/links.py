@@ -25,7 +25,6 @@ class Links(ab.Suite):
     standard = ("pinned",)
     parsers = {"copy_bytes": ab.positive_size}
     steady = True
-    only_when_named = True
     compares_allocators = False
     uses_all_lanes = True
 

@@ -19,7 +19,6 @@ class Overheads(ab.Suite):
     ranked_by = ("start", "pointer_query")
     columns = STEPS + CALLS
     standard = ("cuda-malloc",)
-    only_when_named = True
     compares_allocators = False
     times_start = True
 

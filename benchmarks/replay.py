@@ -50,12 +50,12 @@ class Replay(ab.Suite):
     }
     ranked_by = ("allocator_time",)
     columns = ("call_p99", "first_pass", "peak_bytes", "peak_over_requested", "growth_bytes")
-    standard = (*ab.MAIN_STRATEGIES, "torch")
-    steady = True
+    standard = (*ab.MAIN_STRATEGIES, "torch", *ab.CPP_POOLS)
     parsers = {
         "scale": ab.reshaping.scale_factor,
         "limit_bytes": ab.positive_size,
         "threads": ab.one_of("recorded", "one"),
+        "synchronize": ab.flag,
     }
     least_lanes = 0
     takes_workload = True
@@ -73,6 +73,10 @@ class Replay(ab.Suite):
                 )
         return [ab.Case()]
 
+    def is_steady(self, setup: ab.Setup, case: ab.Case) -> bool:
+        """A pass that stays in user space is short, and varies by over half of its limit."""
+        return not setup.traits.caches
+
     def footprint(self, setup: ab.Setup, case: ab.Case) -> ab.Footprint:
         lanes = 1 if setup.traits.memory.on_host else max(1, len(setup.devices))
         return ab.Footprint.of(ab.reshaping.peak_on(trace_for(setup), lanes), setup.traits.memory)
@@ -89,7 +93,8 @@ class Replay(ab.Suite):
 
     def measure(self, bench: ab.Bench, case: ab.Case, figures: ab.Figures) -> None:
         trace, traits = trace_for(bench.setup), bench.traits
-        playback = ab.Playback(bench, trace)
+        pauses = np.arange(len(trace.events)) if bench.setup.settings.get("synchronize") else ()
+        playback = ab.Playback(bench, trace, pauses)
         # Where every call enters the driver, a pass takes seconds, so two jobs share each.
         slow = traits.calls_wait and playback.threads == 1
         meter = playback.start(figures, bench.setup.settings.get("limit_bytes"), verifying=slow)

@@ -50,7 +50,7 @@ class Transfers(ab.Suite):
     ranked_by = ("latency", "allocate", "in_place")
     columns = ("seconds_per_gib", "peak_bytes", "copy_first", "copy_wins_at")
     quick = ("pageable", "pinned", "registered", "zero-copy", "cuda-malloc")
-    standard = (*quick, "cupy-pinned", "host-caching:upstream=pinned")
+    standard = (*quick, "cupy-pinned", "host-caching:upstream=pinned", "torch-pinned", "host-pool")
     steady = True
     parsers = {"max_bytes": ab.positive_size}
 

@@ -12,6 +12,8 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from allocbench.measure.suite import Case, Setup, suites
+from allocbench.runner.measuring import is_due
 from allocbench.store import format
 from allocbench.store.files import RUN_SUFFIX, read_run
 from allocbench.store.run import Row, Run, Sample
@@ -25,12 +27,26 @@ OLD, NEW = "580.178.04", "590.1"
 _FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)
 
 
+def path_of(run_id: str) -> Path:
+    folders = ROOT / "tests/verdict/data/nights", ROOT / "results"
+    (path,) = (path for each in folders for path in each.glob(f"*/*-{run_id}{RUN_SUFFIX}"))
+    return path
+
+
 @cache
 def real(run_id: str) -> Run:
     """Returns the run itself, which is shared: edit a `copy`."""
-    folders = ROOT / "tests/verdict/data/nights", ROOT / "results"
-    (path,) = (path for each in folders for path in each.glob(f"*/*-{run_id}{RUN_SUFFIX}"))
-    return read_run(path)
+    return read_run(path_of(run_id))
+
+
+def with_steady_rounds(run: Run, rounds: int | None) -> Run:
+    """Marks the rows that today's suites would give fewer rounds. They keep their samples."""
+
+    def marked(row: Row) -> Row:
+        is_steady = suites()[row.suite].is_steady(Setup(row.allocator), Case(row.params))
+        return replace(row, rounds=rounds if is_steady else None)
+
+    return replace(run, rows=[*map(marked, run.rows)])
 
 
 def copy(run: Run, day: int, rows: list[Row] | None = None, **facts: object) -> Run:
@@ -57,13 +73,17 @@ def add_rounds(
     night: Run, source: Run, rounds: range, rng: random.Random, rows: Collection[int] | None = None
 ) -> None:
     """Draws whole processes from the source's planned rounds, with replacement, for the jobs of
-    those rows or for all."""
+    those rows. With no rows it draws the rounds that each row is due."""
     jobs = {_job(row) for index, row in enumerate(source.rows) if rows is None or index in rows}
     drawn = {job: rng.choices(range(source.facts.rounds), k=len(rounds)) for job in sorted(jobs)}
-    for row, own in zip(source.rows, night.rows, strict=True):
+    for index, (row, own) in enumerate(zip(source.rows, night.rows, strict=True)):
         if _job(row) in jobs and len(row.samples) >= source.facts.rounds:
-            picks = (row.samples[pick] for pick in drawn[_job(row)])
-            own.samples += map(_copied, picks, rounds)
+            taken = {sample.round for sample in own.samples}
+            own.samples += (
+                _copied(row.samples[pick], number)
+                for number, pick in zip(rounds, drawn[_job(row)], strict=True)
+                if number not in taken and (rows is not None or is_due(night, index, number))
+            )
         elif not own.samples:
             own.samples += map(_copied, row.samples)  # it was refused in its first process
 
@@ -72,6 +92,27 @@ def resampled(source: Run, day: int, rng: random.Random, **facts: object) -> Run
     night = copy(source, day, [replace(row, samples=[]) for row in source.rows], **facts)
     add_rounds(night, source, range(source.facts.rounds), rng)
     return night
+
+
+class Underway:
+    """In place of the runner's measurement: further rounds are drawn from a real run."""
+
+    def __init__(self, source: Run, run: Run, rng: random.Random) -> None:
+        self.source, self.run, self.rng = source, run, rng
+        self.files, self.schedule = [self], self
+
+    def with_their_jobs(self, rows: set[int]) -> set[int]:
+        jobs = {_job(self.run.rows[index]) for index in rows}
+        return {i for i, row in enumerate(self.run.rows) if _job(row) in jobs and not row.skipped}
+
+    def name_suspects(self, rows: list[int]) -> None:
+        self.run.suspects = rows
+
+    def take_each(self, rounds: range, rows_of: Callable[[Run], Collection[int]]) -> None:
+        self.take(rounds, rows_of(self.run))
+
+    def take(self, rounds: range, rows: Collection[int]) -> None:
+        add_rounds(self.run, self.source, rounds, self.rng, rows)
 
 
 def rows_of(runs: Iterable[Run], label: str) -> Iterator[Row]:

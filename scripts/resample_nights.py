@@ -1,59 +1,77 @@
 """Counts how often `nightly` passes when nothing has changed, and judges each pair of real runs.
 
-    python scripts/resample_nights.py RUN_ID [--hosts 20] [--seed 0] [--pairs]
+    python scripts/resample_nights.py RUN_ID [--hosts 20] [--seed 0] [--pairs] [--steady-rounds N]
 
 Each made-up host has a first night and seven more. A night draws its processes from the one real
-run, so there is no drift. Baselines and confirming rounds are as `nightly` has them.
+run, so there is no drift. Baselines and confirming rounds are as `nightly` has them. The
+real run must have all of its rounds in every row. Times are the sum of its processes' own.
 """
 
 import argparse
+import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import permutations
+from statistics import median
 
-from real_nights import H100, H200, add_rounds, real, resampled
+from real_nights import H100, H200, Underway, path_of, real, resampled, with_steady_rounds
 
 from allocbench.nightly import judging
+from allocbench.runner.running import measure_doubts
 from allocbench.store.run import Run
-from allocbench.verdict.comparison import Comparison, Verdict, compare, imprecise_rows
-from allocbench.verdict.rule import CONFIRMING_ROUNDS, Rule
+from allocbench.verdict.comparison import Comparison, Verdict, compare
+from allocbench.verdict.rule import Rule
 
 JUDGED_NIGHTS = 7
 
 
-def nights(source: Run, rng: random.Random) -> Iterator[tuple[Comparison, float]]:
-    """Yields each verdict of one host, with the share of its rows that were measured again."""
-    planned = source.facts.rounds
-    confirming = range(planned, planned + CONFIRMING_ROUNDS)
-    further = range(confirming.stop, confirming.stop + CONFIRMING_ROUNDS)
-    baseline = [first := resampled(source, 0, rng)]
-    add_rounds(first, source, confirming, rng, imprecise_rows(first, Rule()))
-    for day in range(1, 1 + JUDGED_NIGHTS):
+def nights(source: Run, rng: random.Random) -> Iterator[tuple[Comparison | None, Run]]:
+    """Yields each night of one host, with its verdict. The first has none."""
+    baseline: list[Run] = []
+    for day in range(1 + JUDGED_NIGHTS):
         night = resampled(source, day, rng)
-        suspects = compare(baseline, [night], Rule()).suspect_rows(night)
-        add_rounds(night, source, confirming, rng, suspects)
-        made = compare(baseline, [night], Rule())
-        if rows := made.open_rows(night):
-            add_rounds(night, source, further, rng, rows)
-            made = compare(baseline, [night], Rule())
-        made, joins = judging.judged(made, baseline, night)
+        measure_doubts(Underway(source, night, rng), Rule(), baseline, is_night=True)
+        made, joins = None, True
+        if baseline:
+            made, joins = judging.judged(compare(baseline, [night], Rule()), baseline, night)
         baseline += [night] * joins
-        yield made, sum(len(row.samples) > planned for row in night.rows) / len(night.rows)
+        yield made, night
+
+
+def process_seconds(run_id: str) -> dict[int, float]:
+    """What each process of the real run usually took, by its first row."""
+    found = defaultdict(list)
+    for record in map(json.loads, path_of(run_id).read_text().splitlines()):
+        if "seconds" in record:
+            found[record["samples"][0]["row"]].append(record["seconds"])
+    return {row: median(each) for row, each in found.items()}
 
 
 def tally(verdicts: list[Verdict]) -> str:
     return ", ".join(f"{each} {verdicts.count(each)}" for each in Verdict) + f" of {len(verdicts)}"
 
 
-def main(run_id: str, hosts: int, seed: int, pairs: bool) -> None:
-    rng = random.Random(seed)
-    found = [each for _ in range(hosts) for each in nights(real(run_id), rng)]
+def main(run_id: str, hosts: int, seed: int, pairs: bool, steady_rounds: int | None) -> None:
+    rng, source = random.Random(seed), with_steady_rounds(real(run_id), steady_rounds)
+    every, each_takes = (
+        [x for _ in range(hosts) for x in nights(source, rng)],
+        process_seconds(run_id),
+    )
+
+    def seconds(night: Run) -> float:
+        return sum(len(night.rows[row].samples) * each for row, each in each_takes.items())
+
+    found = [(made, night) for made, night in every if made]
     print(f"resampled from {run_id}: {tally([made.verdict for made, _ in found])}")
+    print(f"  the planned rounds take {seconds(resampled(source, 0, rng)):.0f} s")
+    print(f"  a first night: {median(seconds(night) for made, night in every if not made):.0f} s")
     for size in sorted({len(made.old) for made, _ in found}):
-        own = [made.verdict for made, _ in found if len(made.old) == size]
-        print(f"  against a baseline of {size}: {tally(own)}")
-    print(f"  rows measured again: {sum(share for _, share in found) / len(found):.0%}")
+        own = [x for x in found if len(x[0].old) == size]
+        usual = median(seconds(night) for _, night in own)
+        print(
+            f"  against a baseline of {size}: {tally([m.verdict for m, _ in own])}, {usual:.0f} s"
+        )
     causes = Counter(
         f"{change.subject}: {change.finding}"
         for made, _ in found
@@ -75,4 +93,5 @@ if __name__ == "__main__":
     parser.add_argument("--hosts", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pairs", action="store_true")
+    parser.add_argument("--steady-rounds", type=int)
     main(**vars(parser.parse_args()))

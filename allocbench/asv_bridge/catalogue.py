@@ -28,7 +28,7 @@ def catalogue(suite: Suite) -> dict[str, list[str]]:
     found = {}
     for allocator in suite.standard + (() if suite.least_lanes else WITHOUT_GPU):
         with suppress(Unsupported):
-            cases = suite.cases(Setup(allocator, devices=devices, links=links))
+            cases = suite.cases(Setup(allocator, devices=devices, links=links, is_standard=True))
             found[allocator] = [case_label(case.params) or DEFAULT_CASE for case in cases]
     return found
 

@@ -38,6 +38,8 @@ class Setup:
     """The models that take turns with the workload, where the user gave several."""
     most_host_bytes: int = UNLIMITED
     """What a case may take of the host's memory. A host that runs short kills the process."""
+    is_standard: bool = False
+    """The standard profile chose the allocators, so the suite may add its costlier cases."""
 
     @property
     def spec(self) -> Spec:

@@ -28,6 +28,8 @@ MAIN_STRATEGIES = (
     "host-caching",
     "zero-copy",
 )
+CPP_POOLS = ("best-fit", "rmm-pool:build=cpp")
+"""What a C++ program can link, besides the driver's own pool."""
 WITHOUT_GPU = ("pageable", "host-caching:upstream=pageable")
 
 HEADLINE_SECONDS = Metric("seconds", Role.HEADLINE)
@@ -57,6 +59,8 @@ class Case:
     """Gets a process to itself, because an earlier case would leave something behind."""
     last: bool = False
     """Runs last in its process, whose end then spares it the freeing of its blocks."""
+    group: str = ""
+    """Cases share a process only with those of the same group."""
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]
@@ -99,8 +103,6 @@ class Suite(ABC):
     standard: ClassVar[tuple[str, ...]] = MAIN_STRATEGIES
     quick: ClassVar[tuple[str, ...]] = ()
     """A suite that has none is not part of the quick profile."""
-    only_when_named: ClassVar[bool] = False
-    """No profile has it, and it runs with `-s`."""
     compares_allocators: ClassVar[bool] = True
     """Otherwise it is about the host or the driver, and has no winner to name."""
     times_start: ClassVar[bool] = False
@@ -135,8 +137,8 @@ class Suite(ABC):
         """Describes a case's workload, where the user gave none."""
         return self.default_workload
 
-    def is_steady(self, setup: Setup) -> bool:
-        """Whether the allocator's figures vary so little, against their limits, that they need only
+    def is_steady(self, setup: Setup, case: Case) -> bool:
+        """Whether the row's figures vary so little, against their limits, that they need only
         `--steady-rounds`."""
         return self.steady
 

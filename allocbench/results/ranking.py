@@ -91,10 +91,8 @@ def rankings(run: Run, suite: str | None = None) -> list[Ranking]:
     for (name, case, metric, host_only), rows in groups.items():
         usual = "default" if name == PROGRAM else BASELINE
         baseline = next((row for row in rows if row.allocator == usual), None)
-        standings = rank(rows, metric, speed)
-        made.append(
-            Ranking(name, case, metric, rows[0].headline, host_only, standings, speed, baseline)
-        )
+        standings, headline = rank(rows, metric, speed), any(row.headline for row in rows)
+        made.append(Ranking(name, case, metric, headline, host_only, standings, speed, baseline))
     return made
 
 

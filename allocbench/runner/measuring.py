@@ -4,7 +4,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,19 +71,25 @@ class Measurement:
         return [side.file for side in self.sides]
 
     def take(self, rounds: range, rows: set[int] | None = None) -> None:
-        self._take(rounds, lambda run, row: rows is None or row in rows)
+        """Takes those rounds of those rows; by default, of every row that is due in each."""
+        self._take(rounds, is_due if rows is None else lambda run, row, number: row in rows)
 
-    def take_suspects(self, rounds: range) -> None:
-        """Takes those rounds, after any that a steady row was spared."""
-        for each in (range(rounds.start), rounds):
-            self._take(each, lambda run, row: row in (run.suspects or ()))
+    def take_each(self, rounds: range, rows_of: Callable[[Run], Collection[int]]) -> None:
+        """As `take`, with each side's own rows."""
+        self._take(rounds, lambda run, row, number: row in rows_of(run))
 
-    def _take(self, rounds: range, is_wanted: Callable[[Run, int], bool]) -> None:
+    def _take(self, rounds: range, is_wanted: Callable[[Run, int, int], bool]) -> None:
         with progress() as watch:
             self.schedule.run(self.sides, rounds, watch, is_wanted)
         for side in self.sides:  # each worker loads a plugin afresh
             if plugin_hashes(side.jobs) != side.file.run.environment["plugins"]:
                 side.file.mark_disturbed("a plugin's file changed while it was measured")
+
+
+def is_due(run: Run, row: int, number: int) -> bool:
+    """Spreads a steady row's fewer rounds over the run."""
+    own, planned = run.rows[row].rounds, run.facts.rounds
+    return not own or number >= planned or number * own % planned < own
 
 
 @contextmanager

@@ -63,7 +63,13 @@ class Planner:
 
     def _setup(self, suite: Suite, allocator: str, settings: Mapping[str, Any]) -> Setup:
         workload = self._trace if suite.takes_workload else None
-        setup = Setup(allocator, settings, workload, most_host_bytes=system.memory_bytes() // 2)
+        setup = Setup(
+            allocator,
+            settings,
+            workload,
+            most_host_bytes=system.memory_bytes() // 2,
+            is_standard=self._request.profile == "standard" and not self._request.allocators,
+        )
         if suite.uses_all_lanes:
             return replace(setup, devices=self._host.devices, links=self._host.links)
         lanes = len(workload.peaks) if workload and suite.follows_devices else 1
@@ -80,16 +86,16 @@ class Planner:
             rows.append(self._row(suite, setup, Case()))
             rows[-1].skipped = str(error)
             return
-        processes: dict[int | None, dict[int, Case]] = {}
+        processes: dict[int | str, dict[int, Case]] = {}
         for index, case in enumerate(cases, len(rows)):
             rows.append(row := self._row(suite, setup, case))
             row.memory = memory.value
-            if suite.is_steady(setup) and not setup.workload:  # the user's file may vary more
+            if suite.is_steady(setup, case) and not setup.workload:  # the user's file may vary more
                 row.rounds = self._request.fewer_rounds
             row.skipped = self._misfit(suite, setup, suite.footprint(setup, case))
             if not row.skipped:
                 alone = case.alone or not setup.traits.resets
-                processes.setdefault(index if alone else None, {})[index] = case
+                processes.setdefault(index if alone else case.group, {})[index] = case
         for shared in processes.values():
             ordered = dict(sorted(shared.items(), key=lambda item: item[1].last))
             deadline = self._request.timeout or _deadline(suite, setup, shared.values())

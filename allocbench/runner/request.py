@@ -19,7 +19,7 @@ from allocbench.store.run import PROGRAM, SuiteInfo
 from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
-STEADY_ROUNDS: dict[str, int] = {}
+STEADY_ROUNDS = {"quick": 2, "standard": 3}
 """By profile: the rounds for steady rows, unless the user gives a number of rounds."""
 
 
@@ -138,7 +138,7 @@ class Request:
     @property
     def fewer_rounds(self) -> int | None:
         """The rounds for steady rows, if they are fewer than the others'."""
-        rounds = self.steady_rounds or (None if self.rounds else STEADY_ROUNDS.get(self.profile))
+        rounds = self.steady_rounds or (None if self.rounds else STEADY_ROUNDS[self.profile])
         return rounds if rounds and rounds < self.round_count else None
 
     @cached_property
@@ -159,8 +159,9 @@ class Request:
     def chosen_suites(self) -> list[tuple[Suite, dict[str, Any]]]:
         """Each with its settings."""
         if not (self.suites or self.program):
-            usual = (suite for suite in suites().values() if not suite.only_when_named)
-            chosen = [suite for suite in usual if suite.quick or self.profile != "quick"]
+            chosen = [
+                suite for suite in suites().values() if suite.quick or self.profile != "quick"
+            ]
             return [(suite, {}) for suite in sorted(chosen, key=lambda suite: not suite.quick)]
         found = []
         for spec in self.suites:

@@ -46,9 +46,7 @@ def run(
     request: Request, options: RunOptions, rule: Rule, baseline: Sequence[Run] = ()
 ) -> Finished:
     with measurement(request, options, rule) as underway:
-        _measure_suspects(underway, rule, baseline, is_night=bool(options.night))
-        if baseline:
-            _measure_open_rows(underway, rule, baseline)
+        measure_doubts(underway, rule, baseline, is_night=bool(options.night))
         for file in underway.files:  # before the run is closed, so that `--resume` covers it
             try:
                 run_record.record(options.results, file.path, file.run)
@@ -89,27 +87,52 @@ def _comparisons(files: list[RunFile], rule: Rule, baseline: Sequence[Run]) -> l
     return against_baseline + [compare([first], [other], rule) for other in others]
 
 
+def measure_doubts(
+    underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
+) -> None:
+    """Gives further rounds to the rows that the planned ones leave in doubt."""
+    _measure_suspects(underway, rule, baseline, is_night)
+    if baseline:
+        _measure_open_rows(underway, rule, baseline)
+
+
+def _suspects(
+    underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
+) -> dict[str, set[int]]:
+    """Finds the rows that need more rounds, by the id of each side's run."""
+    comparisons = [c for c in _comparisons(underway.files, rule, baseline) if not c.void]
+    found = {}
+    for file in underway.files:
+        run = paired_with(file.run, underway.files[-1].run)
+        rows = {row for each in comparisons for row in each.suspect_rows(run)}
+        if is_night and not baseline:  # every later night will rest on this one
+            rows |= imprecise_rows(underway.files[0].run, rule)
+        if baseline or is_night:  # other nights measure a case after the others in its process
+            rows = underway.schedule.with_their_jobs(rows)
+        found[file.run.facts.id] = rows
+    return found
+
+
 def _measure_suspects(
     underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
 ) -> None:
     last = underway.files[-1].run
+    planned = range(last.facts.rounds)
     if last.suspects is None:  # no side has had a further round, as all are named before that
-        comparisons = [c for c in _comparisons(underway.files, rule, baseline) if not c.void]
+        found = _suspects(underway, rule, baseline, is_night)
+        runs = [file.run for file in underway.files]
+        if any(run.rows[row].rounds for run in runs for row in found[run.facts.id]):
+            tell(f"Measuring the steady rows that are in doubt for all {len(planned)} rounds.")
+            underway.take_each(planned, lambda run: found[run.facts.id])
+            found = _suspects(underway, rule, baseline, is_night)
         for file in underway.files:
-            run = paired_with(file.run, last)
-            rows = {row for each in comparisons for row in each.suspect_rows(run)}
-            if is_night and not baseline:  # every later night will rest on this one
-                rows |= imprecise_rows(underway.files[0].run, rule)
-            if (
-                baseline or is_night
-            ):  # other nights measure each case after the others in the same process
-                rows = underway.schedule.with_their_jobs(rows)
-            if rows:
+            if rows := found[file.run.facts.id]:
                 file.name_suspects(sorted(rows))
     if last.suspects:
         suspects = count(len(last.suspects), "suspect row")
         tell(f"Measuring {suspects} for {CONFIRMING_ROUNDS} more rounds.")
-        underway.take_suspects(range(last.facts.rounds, last.facts.rounds + CONFIRMING_ROUNDS))
+        for rounds in (planned, range(planned.stop, planned.stop + CONFIRMING_ROUNDS)):
+            underway.take_each(rounds, lambda run: run.suspects or ())
 
 
 def _measure_open_rows(underway: Measurement, rule: Rule, baseline: Sequence[Run]) -> None:

@@ -53,13 +53,14 @@ class Schedule:
         sides: Sequence[DriverRun],
         rounds: range,
         watch: Callable[[Step], None],
-        is_wanted: Callable[[Run, int], bool],
+        is_wanted: Callable[[Run, int, int], bool],
     ) -> None:
-        """Takes the samples of those rounds that the runs lack, for the rows that are wanted."""
+        """Takes the samples of those rounds that the runs lack. `is_wanted` is asked about each
+        run, row and round."""
 
         def remaining(number: int, side: DriverRun, job: Job) -> list[int]:
             run = side.file.run
-            wanted = (row for row in job.cases if is_wanted(run, row) and _is_due(run, row, number))
+            wanted = (row for row in job.cases if is_wanted(run, row, number))
             return [row for row in wanted if _lacks(run.rows[row], number, rounds)]
 
         for driver in self._host.drivers:
@@ -121,14 +122,6 @@ def _losses(job: Job, run: Run, outcome: TaskResult, finished: int) -> list[Samp
         Sample(rows[0], status, reason),
         *(Sample(row, status, f"not reached: {reason}") for row in later),
     ]
-
-
-def _is_due(run: Run, row: int, number: int) -> bool:
-    """A steady row's fewer rounds are spread over the run. A suspect gets every round."""
-    own, planned = run.rows[row].rounds, run.facts.rounds
-    if not own or number >= planned or row in (run.suspects or ()):
-        return True
-    return number * own % planned < own
 
 
 def _lacks(row: Row, number: int, rounds: range) -> bool:

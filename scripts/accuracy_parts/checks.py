@@ -151,8 +151,8 @@ def replay(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
     trace = _recorded()
     setup = Setup("rmm-pool:initial=0", workload=trace)
 
-    def ours() -> dict[str, Value]:
-        built = Setup("rmm-pool:build=cpp", workload=trace)  # as RMM's own program is
+    def ours(synchronize: bool = True) -> dict[str, Value]:
+        built = Setup("rmm-pool:build=cpp", {"synchronize": synchronize}, trace)
         return figures_of(*rig.samples("replay", built, [Case()], tasks.on_default_stream))
 
     def theirs() -> peers.Replayed | None:
@@ -168,7 +168,10 @@ def replay(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
             first, warm = figures["first_pass"].value, figures["allocator_time"].value
             mean = (first + warm * (replayed.passes - 1)) / replayed.passes
             times = f"{figure(first, 'seconds')} first and {figure(warm, 'seconds')} warm"
-            detail = f"the mean of {replayed.passes} passes, ours from {times}"
+            alone = figure(ours(synchronize=False)["allocator_time"].value, "seconds")
+            detail = (
+                f"the mean of {replayed.passes} passes, ours from {times}; {alone} unsynchronised"
+            )
             yield "replay", Pair(mean, replayed.seconds, RMM_REPLAY, detail=detail)
             return
     plays = [(Case(), trace)]
@@ -258,7 +261,11 @@ CHECKS = (
     ),
     *map(_calls_check, ("cuda-malloc", "async-pool", "rmm-pool")),
     Check(
-        (Measure("replay", "GPT-2's RMM log on rmm-pool", "seconds", within(0.05), within(0.05)),),
+        (
+            Measure(
+                "replay", "GPT-2's RMM log on RMM's pool", "seconds", within(0.05), within(0.05)
+            ),
+        ),
         replay,
         ("rmm-pool",),
     ),

@@ -127,10 +127,11 @@ def test_the_large_service_allocates_beside_its_swaps(cli, any_driver, workload)
     assert "its requests use cudaMalloc" in rows[1]["notes"]["remark"]
 
 
-def test_the_large_service_has_3000_tensors_and_is_a_headline():
-    setup = Setup("cuda-malloc", {"service": "large"})
-    (case,) = suites()["hot_swap"].cases(setup)
-    assert (case.headline, [*map(len, hot_swap.shapes(setup, case))]) == (True, [3000])
+@pytest.mark.parametrize(("spec", "is_bounded"), [("best-fit", True), ("cuda-malloc", False)])
+def test_the_large_service_has_3000_tensors_and_runs_unasked(spec, is_bounded):
+    setup = Setup(spec)
+    (case,) = (each for each in suites()["hot_swap"].cases(setup) if each["service"] == "large")
+    assert (case.headline, [*map(len, hot_swap.shapes(setup, case))]) == (is_bounded, [3000])
     assert "3,000 tensors" in suites()["hot_swap"].workload_of(case.params)
 
 

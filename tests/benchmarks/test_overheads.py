@@ -1,8 +1,6 @@
 import pytest
 from commands import value
 
-from allocbench.runner.request import Request
-
 
 def test_the_start_and_each_cheap_call_have_a_figure(cli, any_driver):
     start, calls = cli.measure(*any_driver, "-s", "overheads")
@@ -19,7 +17,3 @@ def test_a_slow_context_and_slow_queries_fail_their_driver(cli):
     changes = cli.json("compare", "580", "590", expect=1)["changes"]
     worse = {each["metric"] for each in changes if each["finding"] == "worse"}
     assert worse >= {"start", "context", "pointer_query", "event_query"}
-
-
-def test_what_has_not_run_on_a_gpu_is_in_no_profile():
-    assert not {"links", "overheads"} & Request("standard").suite_infos.keys()

@@ -3,6 +3,7 @@ from unittest.mock import Mock, call
 
 import numpy as np
 import pytest
+from commands import value
 
 from allocators.sizes import KiB, MiB
 from allocbench.measure.batch import BatchBuilder
@@ -205,3 +206,11 @@ def test_startup_does_not_wait_for_what_an_earlier_start_gave_back(cli):
     specs = ["-aasync-pool:release=max,prime=8MiB", "-aasync-pool:release=max"]
     rows = cli.measure(*driver, "-sreplay", "--workload", cli.model([4096] * 4), *specs)
     assert [row["metrics"]["startup"]["value"] < 0.3 for row in rows] == [True, False]
+
+
+def test_it_can_synchronise_after_each_call_as_rmms_replay_does(cli):
+    work = ["--workload", cli.model([MiB] * 20), "-ahost-caching"]
+    driver = cli.driver(devices=1, slow="cuStreamSynchronize:1000")
+    plain, waiting = cli.measure("-sreplay", "-sreplay:synchronize=true", *work, *driver)
+    assert value(waiting, "allocator_time") > 0.02
+    assert value(waiting, "allocator_time") > value(plain, "allocator_time")

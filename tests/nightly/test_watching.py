@@ -5,7 +5,18 @@ import signal
 
 import pytest
 from commands import wait_for
-from real_nights import H100, NEW, add_rounds, copy, edit, real, rows_of, write
+from real_nights import (
+    H100,
+    NEW,
+    Underway,
+    copy,
+    edit,
+    real,
+    resampled,
+    rows_of,
+    with_steady_rounds,
+    write,
+)
 from test_nightly import Nights
 
 from allocbench.nightly import baselines, pooling, summary
@@ -172,41 +183,33 @@ def test_a_stopped_night_says_so_and_run_finishes_it_as_a_night(cli):
     assert Night.load(cli.results, "h").outcome == "fail"
 
 
-class Underway:
-    """In place of the runner's measurement: further rounds are drawn from a real run."""
-
-    def __init__(self, source, run):
-        self.source, self.run, self.taken = source, run, []
-        self.files, self.schedule = [self], self
-
-    def with_their_jobs(self, rows):
-        return rows
-
-    def name_suspects(self, rows):
-        self.run.suspects = rows
-
-    def take_suspects(self, rounds):
-        self.take(rounds, self.run.suspects)
-
-    def take(self, rounds, rows):
-        self.taken.append((rounds, {self.run.rows[row].label for row in rows}))
-        add_rounds(self.run, self.source, rounds, random.Random(0), rows)
+def rounds_after_doubts(source, run, baseline):
+    """Each row's rounds, where further ones are drawn from the source."""
+    running.measure_doubts(Underway(source, run, random.Random(0)), Rule(), baseline, is_night=True)
+    return {row.label: len(row.samples) for row in run.rows}
 
 
 def test_a_night_spends_its_further_rounds_on_what_is_open():
-    source = tonight(1, "warm_load", 1.18)
-    underway, baseline = Underway(source, tonight(1, "warm_load", 1.18)), [tonight(1)]
-    running._measure_suspects(underway, Rule(), baseline, is_night=True)
-    running._measure_open_rows(underway, Rule(), baseline)
-    assert underway.taken == [(range(8, 20), {POOL}), (range(20, 32), {POOL})]
+    source, night = (tonight(1, "warm_load", 1.18) for _ in range(2))
+    rounds = rounds_after_doubts(source, night, [tonight(1)])
+    assert {label: count for label, count in rounds.items() if count > 8} == {POOL: 32}
 
 
 def test_a_first_night_measures_its_noisiest_rows_again():
-    underway = Underway(real("d55433ab"), copy(real("d55433ab"), 0))
-    running._measure_suspects(underway, Rule(), [], is_night=True)
-    ((_, rows),) = underway.taken
-    assert "hot_load pageable" in rows
-    assert len(rows) < 10
+    rounds = rounds_after_doubts(real("d55433ab"), copy(real("d55433ab"), 0), [])
+    assert rounds["hot_load pageable"] == 20
+    assert len({tuple(label.split()[:2]) for label, count in rounds.items() if count > 8}) < 10
+
+
+def test_a_steady_row_in_doubt_gets_its_spared_rounds_before_it_is_a_suspect():
+    source = with_steady_rounds(real("d55433ab"), 3)
+    night = resampled(source, 1, random.Random(1))
+    edit(rows_of([night], "hot_load pinned"), "warm_load", lambda value: 1.6 * value, [0])
+    edit(rows_of([night], "growth vmm"), "grow", lambda value: 3 * value)
+    rounds = rounds_after_doubts(source, night, [real("d55433ab")])
+    assert rounds["hot_load pinned"] == 8
+    assert rounds["growth vmm strategy=map-in-place"] >= 20
+    assert rounds["replay cuda-malloc"] == 3
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1, "inconclusive"), (3, "fail")])
