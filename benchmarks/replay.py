@@ -101,6 +101,8 @@ class Replay(ab.Suite):
         first_peak = meter.peak.total
         if not slow:
             playback.verify()
+        if len(pauses):
+            bench.drain()  # until then the check's kernels make each wait dearer
 
         least = 2 if traits.caches else 1
         for _ in ab.repeats(0.05 if slow else 0.02, least):

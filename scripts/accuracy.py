@@ -18,7 +18,8 @@ rounds' ratios, since a shared host's speed moves from minute to minute. The bar
   its requests for 0 bytes, and free what it leaves live, which RMM's replay would leak from pass to
   pass. That program synchronises the stream after each call, so ours is `rmm-pool:build=cpp` in
   `replay:synchronize=true`. It also locks and looks each block up, which ours doesn't. It reports
-  the mean of its passes, the first included, so ours is weighted so too. Neither is adjusted.
+  the mean of its passes, the first included, so ours is weighted so too. Neither can be adjusted
+  for the CPU's speed, so each side's figure is its fastest of a few short turns.
 - Pipeline. The row is the allocator and chunk size with the best median rate. The JSON has all.
 
 A peer that is not given, or that fails, is replaced by the bare loop, and the row says which it

@@ -29,7 +29,7 @@ from allocators.sizes import GiB, format_size
 from allocbench import traces
 from allocbench.measure import worker
 from allocbench.measure.suite import Case, Setup, suites
-from allocbench.store.run import Sample, Value
+from allocbench.store.run import Sample
 from allocbench.text.units import figure
 
 RATE = "GB/s"
@@ -151,9 +151,14 @@ def replay(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
     trace = _recorded()
     setup = Setup("rmm-pool:initial=0", workload=trace)
 
-    def ours(synchronize: bool = True) -> dict[str, Value]:
+    def ours(synchronize: bool = True) -> list[float]:
+        """The fastest first pass and the fastest warm one."""
         built = Setup("rmm-pool:build=cpp", {"synchronize": synchronize}, trace)
-        return figures_of(*rig.samples("replay", built, [Case()], tasks.on_default_stream))
+        turns = rig.samples("replay", built, [Case()] * TURNS, tasks.on_default_stream)
+        found = [*map(figures_of, turns)]
+        return [
+            min(each[name].value for each in found) for name in ("first_pass", "allocator_time")
+        ]
 
     def theirs() -> peers.Replayed | None:
         try:
@@ -163,12 +168,11 @@ def replay(rig: Rig, names: Sequence[str]) -> Iterator[Reading]:
             return None
 
     if rig.rmm_replay and RMM_REPLAY not in rig.given_up:
-        figures, replayed = in_either_order(ours, theirs)
+        (first, warm), replayed = in_either_order(ours, theirs)
         if replayed:
-            first, warm = figures["first_pass"].value, figures["allocator_time"].value
             mean = (first + warm * (replayed.passes - 1)) / replayed.passes
             times = f"{figure(first, 'seconds')} first and {figure(warm, 'seconds')} warm"
-            alone = figure(ours(synchronize=False)["allocator_time"].value, "seconds")
+            alone = figure(ours(synchronize=False)[1], "seconds")
             detail = (
                 f"the mean of {replayed.passes} passes, ours from {times}; {alone} unsynchronised"
             )

@@ -62,7 +62,7 @@ def parse_nvbandwidth(output: str, tests: Sequence[str]) -> dict[str, float | Fa
 
 class Replayed(NamedTuple):
     seconds: float
-    """The mean of the passes. The first of them starts from an empty pool."""
+    """The mean of the fastest turn's passes. The first of them starts from an empty pool."""
     passes: int
 
 
@@ -82,16 +82,19 @@ def rmm_replay(path: Path, trace: Trace, folder: Path) -> Replayed:
     report.write_text("")
     # With no --resource it would run them all, managed memory too. Its pool starts empty.
     options = ("--resource", "pool", f"--benchmark_out={report}", "--benchmark_out_format=json")
-    output = run_program(path, "--file", log, *options)
+    # Without the warm-up, CUDA's start would fill the first turn, and each would have one pass.
+    turns = [f"--benchmark_{x}" for x in ("repetitions=8", "min_time=0.05", "min_warmup_time=0.01")]
+    output = run_program(path, "--file", log, *options, *turns)
     return parse_rmm_replay(output, report.read_text(), len(trace.events))
 
 
 def parse_rmm_replay(output: str, report: str, calls: int) -> Replayed:
     """`report` is Google Benchmark's JSON. The program exits with 0 even if it has failed."""
     try:
-        run = next(r for r in json.loads(report)["benchmarks"] if r["name"].startswith("Pool"))
+        runs = (r for r in json.loads(report)["benchmarks"] if "aggregate_name" not in r)
+        run = min((r for r in runs if r["name"].startswith("Pool")), key=lambda r: r["real_time"])
         replayed = Replayed(run["real_time"] * _SECONDS[run["time_unit"]], run["iterations"])
-    except (ValueError, KeyError, StopIteration):
+    except (ValueError, KeyError):
         raise Failed(last_words(output)) from None
     # Versions of Google Benchmark differ in whether they divide the time by the threads.
     if not re.search(rf"^Total Events: {calls}$", output, re.MULTILINE) or run["threads"] != 1:

@@ -48,7 +48,8 @@ def test_nvbandwidth_without_a_figure(output):
 def test_rmm_replay_counts_only_if_it_played_every_call_on_one_thread():
     def report(threads):
         run = {"name": f"Pool Resource/threads:{threads}", "threads": threads, "iterations": 40}
-        return json.dumps({"benchmarks": [run | {"real_time": 12.5, "time_unit": "ms"}]})
+        turns = [{"real_time": 20}, {"real_time": 12.5}, {"real_time": 3, "aggregate_name": "cv"}]
+        return json.dumps({"benchmarks": [run | each | {"time_unit": "ms"} for each in turns]})
 
     assert peers.parse_rmm_replay("Total Events: 6\n", report(1), 6) == (0.0125, 40)
     for output, text in [("Total Events: 60\n", report(1)), ("Total Events: 6\n", report(2))]:
