@@ -20,6 +20,9 @@ DEFAULT_MARGIN, DEFAULT_LIMIT, DEFAULT_SYSTEM_LIMIT = map(
 
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where runs are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+AnswerPage = Annotated[
+    Path | None, Option("--html", metavar="FILE", help="Also write the answer as a page.")
+]
 COMMAND = Argument(metavar="-- COMMAND", help="The program and its arguments.", show_default=False)
 Command = Annotated[list[str], COMMAND]
 Devices = Annotated[

@@ -46,9 +46,7 @@ def recommend(
     timeout: options.Timeout = None,
     allow_busy: options.AllowBusy = False,
     json: options.Json = False,
-    html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Also write the answer as a page.")
-    ] = None,
+    html: options.AnswerPage = None,
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Search allocators and settings for a workload, and print a configuration to paste.

@@ -1,7 +1,6 @@
 """`allocbench trial`."""
 
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,9 +37,7 @@ def trial(
     driver: options.OneDriver = None,
     allow_busy: options.AllowBusy = False,
     json: options.Json = False,
-    html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Also write the answer as a page.")
-    ] = None,
+    html: options.AnswerPage = None,
     results: options.Results = options.DEFAULT_RESULTS,
 ) -> None:
     """Run your own program under each candidate allocator, and say which to deploy."""

@@ -71,8 +71,7 @@ class Deployment:
             return f"no process with {title} took any GPU memory"
         shown = Kind[name] if (name := self.framework.shown_by(self.allocator)) else None
         if shown is not None and not any(log.allocations[shown] for log in using):
-            kind = shown.name.lower().replace("_", "-")
-            return f"{title} took no {kind} memory, so the setting was ignored or changed"
+            return f"{title} took no {shown.label} memory, so the setting was ignored or changed"
         return None
 
     def caveat(self, folder: Path) -> str | None:
@@ -103,7 +102,7 @@ def _why_unserved(logs: list[DriverLog]) -> str:
     if any(log.refused for log in logs):
         return "it could not start"
     kinds = sorted({kind for log in logs for kind in log.allocations})
-    taken = " and ".join(kind.name.lower().replace("_", "-") for kind in kinds)
+    taken = " and ".join(kind.label for kind in kinds)
     others = f", and took only {taken} memory, which was left to the driver" if kinds else ""
     return f"the program made no call that we serve (cudaMalloc or cudaMallocPitch){others}"
 
@@ -179,16 +178,10 @@ def _for_the_library(text: str, defers: bool) -> str:
 def _plain(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int):
-        in_units = exact_size(value)
-        return (
-            "max"
-            if value == UNLIMITED
-            else in_units
-            if in_units[-3:] in ("KiB", "MiB", "GiB")
-            else str(value)
-        )
-    return str(value)
+    if value == UNLIMITED:
+        return "max"
+    in_units = exact_size(value) if isinstance(value, int) else ""
+    return in_units if in_units.endswith(("KiB", "MiB", "GiB")) else str(value)
 
 
 def _check_plugin(path: str, alloc: str = "allocate", free: str = "deallocate") -> None:

@@ -11,7 +11,7 @@ from allocbench.text.units import figure
 from allocbench.traces.driver_calls import Kind
 from allocbench.traces.trace import Trace
 
-_FELT_SHARE = 0.02  # a smaller gain drowns in the spread between two runs
+FELT_SHARE = 0.02  # a smaller gain drowns in the spread between two runs
 _SERVED = ("plain", "pitched")
 
 
@@ -46,7 +46,7 @@ def _seconds_inside(calls: NDArray[np.void]) -> float:
 def _of_kind(kind: Kind, calls: NDArray[np.void]) -> dict[str, Any]:
     frees = calls["frees"] != 0
     return {
-        "kind": kind.name.lower().replace("_", "-"),
+        "kind": kind.label,
         "allocations": int(((calls["size"] > 0) & ~frees).sum()),
         "peak_bytes": max(0, int(np.cumsum(np.where(frees, -calls["size"], calls["size"])).max())),
         "allocating_seconds": float(calls["nanoseconds"][~frees].sum()) / 1e9,
@@ -74,7 +74,7 @@ def document(found: dict[str, Any] | None) -> Document:
     ]
     advice = (
         "Another allocator can save at most that, and `allocbench trial` measures what each does."
-        if found["share"] >= _FELT_SHARE
+        if found["share"] >= FELT_SHARE
         else "So no allocator will make the run noticeably shorter, but one may end a stutter."
     )
     waits = any(each["kind"] in _SERVED and each["freeing_seconds"] for each in found["kinds"])

@@ -16,6 +16,10 @@ class Kind(IntEnum):
     PINNED = 5
     ARRAY = 6
 
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", "-")
+
 
 DRIVER_CALL = np.dtype(
     [

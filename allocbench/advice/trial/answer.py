@@ -14,11 +14,11 @@ from allocbench.errors import Refusal
 from allocbench.frameworks.base import Framework, Snippet
 from allocbench.launch.candidates import DEFAULT, line_to_deploy
 from allocbench.launch.deployment import DEFERRED, PLAIN, Deployment
+from allocbench.memory.driver_time import FELT_SHARE
 from allocbench.results.statistics import next_value_interval
 from allocbench.store.run import Status
 from allocbench.text.units import count
 
-_FELT_SHARE = 0.02
 _SERVED_CAVEAT = (
     "The line loads allocbench's library into the program and its children, so deploy that file "
     "with it. If the library serves no call, it says so when the program ends."
@@ -185,7 +185,7 @@ def _remarks(contest: Contest, framework: Framework, choice: Deployment) -> list
     failed = [each for each in default if each.status is not Status.OK]
     waits = any(
         (first := contest.outcomes[each.allocator][0]).inside
-        and first.inside.freeing_seconds > _FELT_SHARE * first.elapsed
+        and first.inside.freeing_seconds > FELT_SHARE * first.elapsed
         for each in contest.candidates
         if each.is_served and each.allocator in contest.outcomes
     )
