@@ -2,41 +2,70 @@
 
     python scripts/resample_nights.py RUN_ID [--hosts 20] [--seed 0] [--pairs] [--steady-rounds N]
 
-Each made-up host has a first night and seven more. A night draws its processes from the one real
-run, so there is no drift. Baselines and confirming rounds are as `nightly` has them. The
-real run must have all of its rounds in every row. Times are the sum of its processes' own.
+Each made-up host has a first night and seven more, and then five with a slowdown that must not
+pass. A night draws its processes from the one real run, so there is no drift, and that run must
+have all of its rounds in every row. Baselines and confirming rounds are as `nightly` has them. A
+night's time is the sum of what its processes took in the real run.
 """
 
 import argparse
 import json
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import permutations
 from statistics import median
 
-from real_nights import H100, H200, Underway, path_of, real, resampled, with_steady_rounds
+from real_nights import (
+    H100,
+    H200,
+    Underway,
+    copy,
+    edit,
+    path_of,
+    real,
+    resampled,
+    with_steady_rounds,
+)
 
 from allocbench.nightly import judging
 from allocbench.runner.running import measure_doubts
-from allocbench.store.run import Run
+from allocbench.store.run import Role, Run
 from allocbench.verdict.comparison import Comparison, Verdict, compare
 from allocbench.verdict.rule import Rule
 
-JUDGED_NIGHTS = 7
+JUDGED_NIGHTS, SLOW_NIGHTS = 7, 5
 
 
-def nights(source: Run, rng: random.Random) -> Iterator[tuple[Comparison | None, Run]]:
-    """Yields each night of one host, with its verdict. The first has none."""
-    baseline: list[Run] = []
-    for day in range(1 + JUDGED_NIGHTS):
-        night = resampled(source, day, rng)
-        measure_doubts(Underway(source, night, rng), Rule(), baseline, is_night=True)
+@dataclass
+class Host:
+    """A made-up host, whose nights are drawn from the source."""
+
+    source: Run
+    rng: random.Random
+    baseline: list[Run] = field(default_factory=list)
+
+    def night(self, day: int, source: Run | None = None) -> tuple[Comparison | None, Run]:
+        """Returns a night with its verdict. The first has none, and starts the baseline."""
+        night = resampled(source := source or self.source, day, self.rng)
+        measure_doubts(Underway(source, night, self.rng), Rule(), self.baseline, is_night=True)
         made, joins = None, True
-        if baseline:
-            made, joins = judging.judged(compare(baseline, [night], Rule()), baseline, night)
-        baseline += [night] * joins
-        yield made, night
+        if self.baseline:
+            made = compare(self.baseline, [night], Rule())
+            made, joins = judging.judged(made, self.baseline, night)
+        self.baseline += [night] * (joins and source is self.source)
+        return made, night
+
+    def slow_night(self, usual: Comparison) -> Comparison | None:
+        """One time is slower in every process, by 1 to 1.5 times its limit. It is a steady row's,
+        if the source has any."""
+        steady = {row.label for row in with_steady_rounds(self.source, 3).rows if row.rounds}
+        times = [each for each in usual.changes if each.shift and each.role is Role.HEADLINE]
+        change = self.rng.choice([each for each in times if each.row_name in steady] or times)
+        slow, factor = copy(self.source, 0), 1 + change.limit * self.rng.uniform(1, 1.5)
+        rows = [row for row in slow.rows if row.label == change.row_name]
+        edit(rows, change.metric, lambda value: value * factor)
+        return self.night(1 + JUDGED_NIGHTS, slow)[0]
 
 
 def process_seconds(run_id: str) -> dict[int, float]:
@@ -54,10 +83,10 @@ def tally(verdicts: list[Verdict]) -> str:
 
 def main(run_id: str, hosts: int, seed: int, pairs: bool, steady_rounds: int | None) -> None:
     rng, source = random.Random(seed), with_steady_rounds(real(run_id), steady_rounds)
-    every, each_takes = (
-        [x for _ in range(hosts) for x in nights(source, rng)],
-        process_seconds(run_id),
-    )
+    each_takes, every, slow = process_seconds(run_id), [], []
+    for host in (Host(source, rng) for _ in range(hosts)):
+        every += map(host.night, range(1 + JUDGED_NIGHTS))
+        slow += (host.slow_night(every[-1][0]).verdict for _ in range(SLOW_NIGHTS))
 
     def seconds(night: Run) -> float:
         return sum(len(night.rows[row].samples) * each for row, each in each_takes.items())
@@ -72,6 +101,8 @@ def main(run_id: str, hosts: int, seed: int, pairs: bool, steady_rounds: int | N
         print(
             f"  against a baseline of {size}: {tally([m.verdict for m, _ in own])}, {usual:.0f} s"
         )
+    print(f"  all later nights: {median(seconds(night) for _, night in found):.0f} s")
+    print(f"  with a slowdown: {tally(slow)}")
     causes = Counter(
         f"{change.subject}: {change.finding}"
         for made, _ in found

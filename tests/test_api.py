@@ -14,7 +14,7 @@ import allocbench
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
-RUN = RESULTS / "reference-standard/20261225T162621-d55433ab.jsonl"
+RUN = RESULTS / "reference-standard/20270102T143843-49db9e97.jsonl"
 SNAPSHOT = ROOT / "tests/traces/data/gpt2_train.pickle.gz"
 DRIVERS = ("reference-h200@580", "reference-h200@590")
 

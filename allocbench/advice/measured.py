@@ -14,10 +14,12 @@ def time_metric(run: Run) -> str:
     return run.suites[run.rows[0].suite].ranked_by[0]
 
 
-def candidates_in(run: Run, question: Question, rounds: range | None = None) -> list[Candidate]:
+def candidates_in(
+    run: Run, question: Question, rounds: range | None = None, speed: float | None = None
+) -> list[Candidate]:
     """Returns the figures of the rows that never failed, from those rounds or from all. The times
     include the framework's wrapper, and the allowance for calls through Python."""
-    reference, metric, found = usual_reference(run.rows), time_metric(run), []
+    reference, metric, found = speed or usual_reference(run.rows), time_metric(run), []
     for row in run.rows:
         samples = [each for each in row.samples if rounds is None or each.round in rounds]
         values = replace(row, samples=samples).values() if row.status is Status.OK else {}

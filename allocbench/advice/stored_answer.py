@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from allocators import Spec
 from allocators.settings import UNLIMITED
@@ -13,17 +14,24 @@ from allocbench.advice.question import Question
 from allocbench.advice.recommendation import Recommendation, RuledOut
 from allocbench.errors import Refusal
 from allocbench.measure.suite import suites
-from allocbench.results import labels
+from allocbench.results import figures, labels
 from allocbench.store.opening import example_results, load, open_history
 from allocbench.store.run import Row, Run, Status
+
+
+class _Case(NamedTuple):
+    run: Run
+    """With only that case's rows."""
+    speed: float
+    """The CPU speed that was usual in the whole run, at which `show` gives its times."""
 
 
 def from_own_run(question: Question, results: Path) -> Recommendation | None:
     """Answers from a run on the user's own file, if one set the default against another."""
     found = _best_stored(question, results)
-    if found is None or not all(_merits(question, found)):
+    if found is None or not all(_merits(question, found.run)):
         return None
-    return _answer(question, found)
+    return _answer(question, *found)
 
 
 def from_stored(question: Question, results: Path, or_examples: bool = False) -> Recommendation:
@@ -38,10 +46,10 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
             f"there is no GPU here, and {results} holds no run from one that suits {name}; name "
             "a results folder with --results, or ask on a GPU host"
         )
-    return _answer(question, found)
+    return _answer(question, *found)
 
 
-def _answer(question: Question, found: Run) -> Recommendation:
+def _answer(question: Question, found: Run, speed: float) -> Recommendation:
     name, is_foreign, notes = question.workload.name, not _is_own(question, found), []
     ran = {row.allocator for row in found.rows if row.status is Status.OK}
     question = replace(question, has_builds=ran.issuperset(question.own_builds()))
@@ -61,7 +69,7 @@ def _answer(question: Question, found: Run) -> Recommendation:
             excluded.append(RuledOut(row.allocator, "not-tried", "is sized for another workload"))
     names = {each.allocator for each in excluded}
     usable = [row for row in found.rows if row.allocator not in names]
-    measured = candidates_in(replace(found, rows=usable), question)
+    measured = candidates_in(replace(found, rows=usable), question, speed=speed)
     if question.memory_limit_bytes and is_foreign:
         notes.append("The limit was not checked.")
     elif limit := question.memory_limit_bytes:
@@ -111,9 +119,11 @@ def _not_in(run: Run, question: Question) -> list[RuledOut]:
 
 
 def _is_own(question: Question, run: Run) -> bool:
-    """Whether it measured the question's workload. The default model is `hot_load`'s default."""
+    """Whether it measured the question's workload. The default model is `hot_load`'s default,
+    and that of `hot_swap`'s large service."""
     first = run.rows[0]
-    if not question.workload.files and first.suite == "hot_load" and "workload" not in first.params:
+    has_the_default = first.suite == "hot_load" or first.params.get("service") == "large"
+    if not question.workload.files and has_the_default and "workload" not in first.params:
         return True
     digests = [trace.digest for trace in question.workload.traces]
     return any([row.notes.get("trace")] == digests for row in run.rows)
@@ -131,32 +141,37 @@ def _merits(question: Question, run: Run) -> tuple[bool, ...]:
     return is_own or any_will_do, default_of(question, run) in usable, len(usable) > 1
 
 
-def _best_stored(question: Question, results: Path) -> Run | None:
+def _best_stored(question: Question, results: Path) -> _Case | None:
     best: tuple[bool, ...] = ()
     found = None
-    for run in _stored_cases(question, results):
-        if (merits := _merits(question, run)) > best:
-            best, found = merits, run
+    for case in _stored_cases(question, results):
+        if (merits := _merits(question, case.run)) > best:
+            best, found = merits, case
             if all(merits):
                 break
     return found
 
 
-def _stored_cases(question: Question, results: Path) -> Iterator[Run]:
+def _stored_cases(question: Question, results: Path) -> Iterator[_Case]:
     """Yields each suitable case as a run of its own: latest first, and indicative runs last."""
     entries = [
         entry
         for entry in reversed(open_history(results).driver_runs)
         if entry.facts.gpu and entry.facts.complete and not entry.facts.disturbed
     ]
+    services = ["light"] if question.workload.files else ["large", "light"]
     for entry in sorted(entries, key=lambda each: not each.facts.is_sound):
-        run = load(entry)
+        speed = figures.usual_speed(run := load(entry))
         for suite in ("replay",) if question.workload.is_trace else ("hot_swap", "hot_load"):
             cases: dict[str, list[Row]] = {}
             for row in run.rows:
                 plain = not row.params.keys() & {"scale", "limit_bytes", "weights"}
-                if row.suite == suite and plain and row.params.get("service", "light") == "light":
+                if row.suite == suite and plain and _service(row) in services:
                     cases.setdefault(row.case, []).append(row)
-            for rows in cases.values():
+            for rows in sorted(cases.values(), key=lambda rows: services.index(_service(rows[0]))):
                 if any(row.status is Status.OK for row in rows):
-                    yield replace(run, rows=rows)
+                    yield _Case(replace(run, rows=rows), speed)
+
+
+def _service(row: Row) -> str:
+    return str(row.params.get("service", "light"))

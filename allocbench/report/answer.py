@@ -10,7 +10,7 @@ from allocbench.report.choice import Choice, choose
 from allocbench.report.suite_results import SuiteResults, run_marks
 from allocbench.results import conclusions, labels
 from allocbench.results.ranking import TIE_MARGIN, Gap, Standing, rank
-from allocbench.results.run_tables import contender, on_host
+from allocbench.results.run_tables import choices, on_host
 from allocbench.store.run import PROGRAM, SAME_DEVICE, Row, Status
 from allocbench.text import units
 from allocbench.verdict.documents import some
@@ -102,7 +102,7 @@ def _answer(results: SuiteResults) -> Answer:
 
 
 def _name(results: SuiteResults, standing: Standing) -> str:
-    name = contender(standing.row, results.info)
+    name = " on ".join([*choices(standing.row, results.info), standing.row.allocator])
     is_program = results.suite == PROGRAM and name == "default"
     return "the program as it is" if is_program else name
 
@@ -112,7 +112,10 @@ def _headline(results: SuiteResults, choice: Choice) -> str:
     if len(choice.ranking.standings) == 1:
         return f"Only {name} has figures"
     if choice.keeps_the_default:
-        return f"A tie: keep {name}" if _ties(choice) else f"Keep {name}"
+        ties, slower = _ties(choice), choice.chosen.score / (1 + TIE_MARGIN)
+        if ahead := [each for each in choice.level if each.score < slower and each not in ties]:
+            return f"Not settled: {_name(results, ahead[0])} may beat {name}"
+        return f"A tie: keep {name}" if ties else f"Keep {name}"
     is_per_call = choice.ranking.metric.startswith("per_call") and choice.default
     return f"Use {name}" + (" where calls are frequent" if is_per_call else "")
 
@@ -228,8 +231,8 @@ def _other_case(results: SuiteResults, first: Choice, other: Choice) -> str:
 
 def _line(results: SuiteResults, choice: Choice) -> str | None:
     row = choice.chosen.row
-    if choice.keeps_the_default or row.params.get("weights", "pageable") != "pageable":
-        return None  # `exec` doesn't change how a loader copies
+    if choice.keeps_the_default or glossary.needs_an_edit(row.params):
+        return None
     if results.suite != PROGRAM:
         return glossary.line_for(row.allocator)
     request = results.run.request.get("program") or {}

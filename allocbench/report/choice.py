@@ -33,7 +33,8 @@ class Choice:
 
 def choose(results: SuiteResults, ranking: Ranking) -> Choice:
     """Takes the fastest of those that hold little more than the default. Among those that are
-    level it takes the default, then one that needs no edit, and then the smallest."""
+    level it takes the default, then one that any program can take as it is, then one that needs a
+    framework, and then the smallest."""
 
     def peak(row: Row) -> float:
         found = results.estimate(row, "peak_bytes")
@@ -49,12 +50,14 @@ def choose(results: SuiteResults, ranking: Ranking) -> Choice:
     level = [s for s in lean if s.place == 1 or s.score < (1 + TIE_MARGIN) * lean[0].score]
     least = min(peak(each.row) for each in level)
 
-    def preference(each: Standing) -> tuple[bool, bool, bool, float]:
+    def preference(each: Standing) -> tuple[bool, bool, bool, bool, float]:
         row = each.row
         is_larger = peak(row) > (1 + TIE_MARGIN) * least
+        has_line = not glossary.needs_an_edit(row.params) and glossary.line_for(row.allocator)
         return (
             row is not ranking.baseline,
-            not glossary.line_for(row.allocator),
+            not has_line,
+            bool(has_line) and not glossary.serves_plain_cuda(row.allocator),
             is_larger,
             each.score,
         )

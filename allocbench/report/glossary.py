@@ -5,6 +5,7 @@ import shlex
 from allocators.settings import name_of
 from allocbench.frameworks.table import FRAMEWORKS
 from allocbench.launch.deployment import PLAIN, SERVED
+from allocbench.store.run import Params
 
 _MEANINGS = {
     "cuda-malloc": "plain cudaMalloc and cudaFree",
@@ -18,6 +19,7 @@ _MEANINGS = {
     "slab": "one cudaMalloc that is carved up, and freed only with its last block",
     "vmm": "reserved addresses, into which GPU memory is mapped on demand",
     "rmm-pool": "RMM's pool",
+    "rmm-pool:build=cpp": "RMM's pool as C++ gets it, without the Python package's logging",
     "rmm-arena": "RMM's arena, which takes all its memory at the start",
     "rmm-binning": "RMM's bins of fixed sizes, over its pool",
     "rmm-async": "RMM's wrapper around cudaMallocAsync",
@@ -34,6 +36,8 @@ _MEANINGS = {
     "plugin": "your own library",
 }
 _WITH_SETTINGS = {"async-pool": "cudaMallocAsync", "host-caching": "a cache of freed blocks"}
+_AS_WRITTEN = {"weights": "pageable", "strategy": "reallocate", "route": "direct"}
+"""For each parameter that is the programmer's to choose: what ordinary code does."""
 
 
 def meaning(spec: str) -> str:
@@ -42,12 +46,22 @@ def meaning(spec: str) -> str:
     return _MEANINGS.get(spec) or _WITH_SETTINGS.get(name) or _MEANINGS.get(name, "")
 
 
-def line_for(spec: str, command: str = "COMMAND") -> str | None:
-    """The shell's line that puts an unmodified program on the allocator, if there is one."""
+def needs_an_edit(params: Params) -> bool:
+    """Whether a case changes how the program works, which no allocator under it can do."""
+    return any(params.get(key, usual) != usual for key, usual in _AS_WRITTEN.items())
+
+
+def serves_plain_cuda(spec: str) -> bool:
+    """Whether `exec` can put the allocator under a program that uses no framework."""
     name, settings = name_of(spec), spec.partition(":")[2].split(",")
     keys = {each.partition("=")[0].strip() for each in settings if each} - {"free"}
-    start = f"allocbench exec -a {shlex.quote(spec)}"
-    if name in SERVED and keys <= set(SERVED[name]):
+    return name in SERVED and keys <= set(SERVED[name])
+
+
+def line_for(spec: str, command: str = "COMMAND") -> str | None:
+    """The shell's line that puts an unmodified program on the allocator, if there is one."""
+    name, start = name_of(spec), f"allocbench exec -a {shlex.quote(spec)}"
+    if serves_plain_cuda(spec):
         return f"{start} -- {command}"
     owners = [each for each in FRAMEWORKS.values() if each is not PLAIN and each.recipe(spec)]
     owner = next((each for each in owners if name.startswith(each.name)), None)

@@ -79,12 +79,13 @@ def _not_run(contents: Contents, suite: str) -> list[Part]:
 def _cards(found: Sequence[SuiteResults], palette: Palette, anchor: str = "") -> Cards:
     def card(each: answer.Answer) -> Card:
         meaning = glossary.meaning(each.allocator)
+        what = each.allocator if f" on {each.allocator}" in each.headline else "That"
         return Card(
             Link(each.work, f"#{anchor or each.suite}"),
             each.subject,
             each.headline,
             palette[each.allocator] if each.allocator else None,
-            meaning and f"That is {meaning}.",
+            meaning and f"{what} is {meaning}.",
             each.sentences,
             each.line,
             each.marks,
@@ -141,8 +142,8 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
 
 def _suite(results: SuiteResults, palette: Palette) -> Section:
     run, name = results.run, results.suite
-    about = f"From {labels.describe(run.facts)}, {labels.rounds(run.facts)}. "
-    subject = results.subject(results.common)
+    about = f"From {labels.describe(run.facts)}, {results.rounds}. "
+    subject = "; otherwise for ".join(results.subjects)
     parts: list[Part] = [about + f"For {subject}. " * bool(subject and name != PROGRAM)]
     parts += map(Notice, labels.caveats(run.facts))
     if results.rankings:

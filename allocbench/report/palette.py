@@ -28,6 +28,7 @@ _USUAL = {
     "async-pool": Look("#56B4E9", "v"),
     "async-pool:release=max": Look("#0072B2", "^"),
     "rmm-pool": Look("#D55E00", "s"),
+    "rmm-pool:build=cpp": Look("#EE3377", "p"),
     "host-caching": Look("#009E73", "D"),
     "zero-copy": Look("#CC79A7", "P"),
     "torch": Look("#E69F00", "p"),
@@ -44,7 +45,7 @@ _USUAL = {
     "registered": Look("#DDAA33", "^"),
     "cupy-pinned": Look("#44AA99", "*"),
 }
-_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#EE3377", "#666633")
+_SPARE_COLOURS = ("#661100", "#6699CC", "#EE7733", "#225555", "#666633")
 
 PAPER, INK, GREY, GRID = "#ffffff", "#1c2128", "#66707c", "#e8ebee"
 AREA, ALARM, SAND, HAZE = "#d5dae0", "#b3261e", "#f3dca6", "#dde3ea"

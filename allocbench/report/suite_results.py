@@ -76,8 +76,8 @@ class SuiteResults:
         return self._or_felt(self.headlines)
 
     def _or_felt(self, chosen: list[Ranking]) -> list[Ranking]:
-        felt = {(each.case, each.host_only) for each in self.felt}
-        return self.felt + [each for each in chosen if (each.case, each.host_only) not in felt]
+        felt = {standing.row.label for each in self.felt for standing in each.standings}
+        return self.felt + [each for each in chosen if each.standings[0].row.label not in felt]
 
     def tabled(self, everything: bool) -> list[Ranking]:
         if everything:
@@ -98,10 +98,29 @@ class SuiteResults:
 
     def subject(self, params: Params) -> str:
         """Names the program, model or trace of a case, and then the case."""
-        params = {k: v for k, v in params.items() if k not in self.info.ranked_across}
-        own = params.pop("workload", None) or params.pop("command", None)
-        what = own or (suites()[self.suite].workload_of(params) if self.suite in suites() else "")
-        return ", ".join(filter(None, (str(what), case_label(params))))
+        hidden = {"workload", "command", *self.info.ranked_across}
+        case = case_label({key: value for key, value in params.items() if key not in hidden})
+        return ", ".join(filter(None, (self._workload(params), case)))
+
+    def _workload(self, params: Params) -> str:
+        own = params.get("workload") or params.get("command")
+        return str(
+            own or (suites()[self.suite].workload_of(params) if self.suite in suites() else "")
+        )
+
+    @property
+    def subjects(self) -> list[str]:
+        """Each case that has a workload of its own, and then what all the others share."""
+        usual = self._workload(self.common)
+        apart = (row.params for row in self.rows if self._workload(row.params) != usual)
+        return [*dict.fromkeys(filter(None, map(self.subject, (*apart, self.common))))]
+
+    @property
+    def rounds(self) -> str:
+        """The planned rounds, of which steady rows have fewer."""
+        facts, measured = self.run.facts, (row for row in self.rows if not row.skipped)
+        *fewer, most = sorted({row.rounds or facts.rounds for row in measured} or [facts.rounds])
+        return " or ".join([*map(str, fewer), units.count(most, "round")])
 
     @cached_property
     def common(self) -> Params:

@@ -10,7 +10,7 @@ from allocbench.report.palette import ALARM, GREY, Palette
 from allocbench.report.suite_results import SuiteResults
 from allocbench.results import labels
 from allocbench.results.ranking import Ranking
-from allocbench.results.run_tables import call_marks, contender, on_host
+from allocbench.results.run_tables import call_marks, contender, interval, on_host
 from allocbench.store.run import Row, Status
 from allocbench.text import units
 from allocbench.text.document import Table
@@ -67,7 +67,7 @@ def _dots(
             panel.plot(found.value, y, **plots.pen(look))
             plots.write_beside(panel, high, y, units.figure(found.value, unit), look)
             ends += [low, high]
-            cells = [results.figure(row, metric), units.interval(*found, unit)]
+            cells = [results.figure(row, metric), interval(row, found, unit)]
         else:
             cells = ["not measured" if row.status is Status.OK else row.status, ""]
             colour = GREY if row.status in (Status.OK, Status.SKIPPED) else ALARM

@@ -1,5 +1,7 @@
 """What a run shows across its rows, and no single table says."""
 
+import math
+
 from allocbench.results import figures
 from allocbench.results.ranking import BASELINE
 from allocbench.results.statistics import Estimate
@@ -93,8 +95,11 @@ def copy_or_allocator(run: Run) -> list[str]:
 
 
 def _saving(before: Estimate, after: Estimate) -> Estimate:
-    spans = before.value - after.value, before.low - after.high, before.high - after.low
-    return Estimate(*(max(0, each) for each in spans))
+    """The two intervals' arms add in quadrature, as independent errors do."""
+    saved = before.value - after.value
+    low = saved - math.hypot(before.value - before.low, after.high - after.value)
+    high = saved + math.hypot(before.high - before.value, after.value - after.low)
+    return Estimate(*(max(0, each) for each in (saved, low, high)))
 
 
 def _weighed(copying: Estimate, allocator: str, rivals: dict[str, Estimate]) -> str:

@@ -11,6 +11,7 @@ _TITLES = {
     "seconds_per_gib": "time per GiB",
     "h2d_seconds_per_gib": "host to device, per GiB",
     "d2h_seconds_per_gib": "device to host, per GiB",
+    "load_with_weights": "load from a mapped file",
     "grow": "time to grow",
     "step": "time per step",
     "per_call": "time per call",

@@ -4,6 +4,8 @@ from allocators import Memory
 from allocbench.results import call_paths, labels
 from allocbench.results.figures import estimate
 from allocbench.results.ranking import BASELINE, Ranking, Standing
+from allocbench.results.statistics import Estimate
+from allocbench.store.levels import process_count
 from allocbench.store.run import Params, Row, Run, Status, SuiteInfo, case_label
 from allocbench.text import document, units
 
@@ -22,11 +24,19 @@ def common_params(run: Run, suite: str) -> Params:
     return {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
 
 
-def contender(row: Row, info: SuiteInfo) -> str:
-    """The allocator, with whatever else is the user's to choose."""
+def choices(row: Row, info: SuiteInfo) -> list[str]:
+    """Names whatever is the user's to choose in a row, besides its allocator."""
     own = ((key, value) for key, value in row.params.items() if key in info.ranked_across)
-    chosen = (value if isinstance(value, str) else f"{key} {value}" for key, value in own)
-    return ", ".join([row.allocator, *chosen])
+    return [value if isinstance(value, str) else f"{key} {value}" for key, value in own]
+
+
+def contender(row: Row, info: SuiteInfo) -> str:
+    return ", ".join([row.allocator, *choices(row, info)])
+
+
+def interval(row: Row, found: Estimate, unit: str) -> str:
+    """One process gives none."""
+    return units.interval(*found, unit) if process_count(row.samples) > 1 else ""
 
 
 def suite_tables(run: Run, ranked: list[Ranking]) -> list[document.Table]:
@@ -87,7 +97,7 @@ def _cells(info: SuiteInfo, ranking: Ranking, columns: list[str], standing: Stan
         str(standing.place),
         contender(row, info),
         cell(metric),
-        units.interval(*ranked, info.metrics[metric].unit),
+        interval(row, ranked, info.metrics[metric].unit),
         f"{units.digits(ratio)}×" if ratio else "",
         *map(cell, columns),
         ", ".join(filter(None, notes)),

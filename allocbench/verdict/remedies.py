@@ -71,6 +71,8 @@ def _work(comparison: Comparison, opened: list[Change]) -> list[str]:
             for suite in dict.fromkeys(change.suite for change in rows)
             for spec in [each for each in named if named[each] == suite] or [suite]
         ]
+        if "hot_load" in suites and any("weights" in change.params for change in rows):
+            suites.append("hot_load:weights=all")  # which named allocators don't get unasked
         allocators, words = list(dict.fromkeys(change.allocator for change in rows)), []
     else:
         words = ["--profile", latest.profile, *_each("--without", request.get("left_out"))]

@@ -102,7 +102,7 @@ REFUSED = {
     "check -E virtualenv": "run --python",
     "setup": "doctor",
     "show nonsense": "show",
-    "show 968a740d": "show",
+    "show aca33bdd": "show",
     "compare 580 590": "compare",
     "compare reference-h200 reference-calibration": "compare",
     "publish -o results": "report",
@@ -135,6 +135,7 @@ def test_each_stock_command_works_or_is_refused_in_one_line_and_changes_no_run(c
         shutil.copytree(host, cli.results / host.name)
     (cli.results / "benchmarks.json").write_text("{")
     next(cli.results.glob("*/*e730fe6d.jsonl")).unlink()  # asv's record of it stays
+    next(cli.results.glob("*/aca33bdd-*.json")).unlink()  # a run that asv has no record of
     files = {path: path.read_bytes() for path in cli.results.rglob("*.*")}
     tried = [*REFUSED, *WORKING]
     assert {each.split()[0] for each in tried} | {"help"} == {*commands.make_argparser()[1].choices}

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from real_nights import ROOT
+from real_nights import path_of
 from remote import standin_site
 
 from allocators import Allocator, Spec
@@ -160,7 +160,7 @@ def test_managed_memory_is_touched_before_it_is_weighed(cli):
 
 def test_the_two_columns_of_a_real_run_point_as_their_ratio_does(here):
     """Their raw medians, 2.2 and 1.8 µs, were taken at different speeds of the CPU."""
-    rows = here.json("show", "d55433ab", "-schurn", "--results", ROOT / "results")["results"]
+    rows = here.json("show", path_of("d55433ab"), "-schurn")["results"]
     wanted = ("async-pool:release=max", {"pattern": "rmm"})
     (metrics,) = (row["metrics"] for row in rows if (row["allocator"], row["params"]) == wanted)
     plain, after = (

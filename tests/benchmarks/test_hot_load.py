@@ -62,7 +62,7 @@ def test_weights_arrive_by_every_way(cli, any_driver):
     assert on_host["status"] == "skipped"
     text = " ".join(cli("show").stdout.split())
     assert "straight from pageable memory" in text
-    assert "Use async-pool, pinned" not in text
+    assert "Use pinned on async-pool" not in text
 
 
 def load_by(way, sizes, without=None):

@@ -1,6 +1,6 @@
 import pytest
 from commands import value
-from real_nights import ROOT, copy, real
+from real_nights import copy, path_of, real
 
 from allocators.sizes import MiB
 from allocbench.store.ceilings import against_the_best
@@ -29,7 +29,7 @@ def test_two_lanes_on_one_gpu_say_so(cli, any_driver):
 
 def test_every_share_of_a_real_run_is_of_its_best_ceiling(here):
     """Five of rmm-pool's eight processes timed a slow ceiling, which made its share 104%."""
-    rows = here.json("show", "d55433ab", "--results", ROOT / "results")["results"]
+    rows = here.json("show", path_of("d55433ab"))["results"]
     shares = {
         (row["allocator"], *row["params"].values()): row["metrics"]["ceiling_share"]
         for row in rows

@@ -99,9 +99,10 @@ def test_a_command_runs_or_if_it_needs_a_gpu_parses(here, checkout, words, quote
     if "--serve" in words:  # which would never return; the report's own tests fetch from it
         words.remove("--serve")
         for path in checkout.glob("results/*/*-*"):
-            if "7c78984d" not in path.name:  # one small run is enough, and far quicker
+            if "aca33bdd" not in path.name:  # one small run is enough, and far quicker
                 path.unlink()
-    printed = " ".join(here(*words).stdout.split())
+    code = 3 if quoted.startswith("INCONCLUSIVE") else 0
+    printed = " ".join(here(*words, expect=code).stdout.split())
     pieces = [re.escape(" ".join(piece.split())) for piece in quoted.split("...")]
     assert re.search(".*".join(pieces), printed), printed
 
@@ -120,7 +121,7 @@ def test_the_manuals_python_session(checkout, monkeypatch):
 def test_a_script_for_the_figures_runs(checkout, script, fewer):
     ((words, _),) = (each.values for each in commands(f"python scripts/{script}.py"))
     line = f"{sys.executable} scripts/{script}.py {' '.join(words)}{fewer}"
-    assert b"d55433ab" in subprocess.check_output(["bash", "-c", line], cwd=checkout)
+    assert b"NVIDIA H200" in subprocess.check_output(["bash", "-c", line], cwd=checkout)
 
 
 @pytest.mark.slow

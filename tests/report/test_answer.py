@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from made_up import make_run, store
+from real_nights import real
 
 from allocbench import api
 from allocbench.advice import recommendation
@@ -25,7 +26,7 @@ THREE = ("cuda-malloc", "best-fit", "host-caching")
 
 @pytest.fixture(scope="module")
 def standard():
-    return History(RESULTS).find("d55433ab").load()
+    return History(RESULTS).find("49db9e97").load()
 
 
 def answer_to(run, suite="hot_load"):
@@ -66,7 +67,8 @@ def test_the_fastest_is_passed_over_for_its_memory_and_the_smallest_is_named():
     ("factor", "noise", "headline", "words"),
     [
         (0.97, 0, "A tie: keep cuda-malloc", "It ties with best-fit."),
-        (0.9, 0.5, "Keep cuda-malloc", "More rounds are needed to tell it from best-fit."),
+        (1.1, 0.5, "Keep cuda-malloc", "More rounds are needed to tell it from best-fit."),
+        (0.7, 0.5, "Not settled: best-fit may beat cuda-malloc", "More rounds are needed"),
         (2, 0, "Keep cuda-malloc", "1 ms, against 2 ms with best-fit."),
     ],
 )
@@ -85,10 +87,54 @@ def test_wrong_data_never_wins_and_doubts_are_marked():
 
 def test_it_goes_by_the_time_that_a_user_feels(standard):
     found, text = answer_to(standard, "hot_swap")
-    assert found.subject.endswith("service=allocating")
-    assert text.startswith("Request p99: 292 µs, against 2.01 ms with cuda-malloc")
-    assert answer_to(standard)[1].startswith("Warm load with weights: 48.4 ms, against 80.1 ms")
-    assert "saves 1% of the time at 720 calls a second" in answer_to(standard, "churn")[1]
+    assert found.subject.endswith("3,000 tensors and 2 GiB, service=large")
+    assert text.startswith("Request p99: 248 µs, against 20.5 ms with cuda-malloc")
+    assert answer_to(standard)[1].startswith("Warm load with weights: 46.8 ms, against 63.5 ms")
+    assert "saves 1% of the time at 880 calls a second" in answer_to(standard, "churn")[1]
+
+
+@pytest.mark.parametrize("run_id", ["cc8a55bb", "49db9e97"])
+def test_the_real_runs_advise_what_any_program_can_take(run_id):
+    """PyTorch's allocator and RMM's pool each lead a tie in one of them."""
+    run = real(run_id)
+    assert answer_to(run)[0].line == "allocbench exec -a best-fit -- COMMAND"
+    assert answer_to(run, "pipeline")[0].line == "allocbench exec -a host-caching -- COMMAND"
+    assert "The copy matters more than the allocator" in answer_to(run)[1]
+
+
+def test_no_line_is_offered_for_a_gain_that_needs_other_code(standard):
+    rows = [row for row in standard.rows if row.allocator == "async-pool:release=max"]
+    found, text = answer_to(replace(standard, rows=rows), "growth")
+    assert (found.headline, found.line) == ("Use repack on async-pool:release=max", None)
+    assert "It needs a change to your code." in text
+
+
+def test_a_section_names_its_own_rounds_and_models(standard):
+    swaps, loads = (SuiteResults(standard, suite) for suite in ("hot_swap", "hot_load"))
+    assert (swaps.rounds, loads.rounds) == ("3 rounds", "3 or 8 rounds")
+    assert swaps.subjects == [
+        "a generated model of 3,000 tensors and 2 GiB, service=large",
+        "two generated models of 100 and 120 tensors",
+    ]
+
+
+def test_the_ways_of_loading_are_shown_beside_the_allocators(standard):
+    shown = SuiteResults(standard, "hot_load").tabled(everything=False)
+    assert [each.metric for each in shown] == [*["warm_load_copy"] * 2, "load_with_weights"]
+
+
+def test_one_process_settles_nothing_and_has_no_interval():
+    run = made_up(warm_load=(1, 0.01), options={"rounds": 1})
+    assert answer_to(run)[0].headline == "Not settled: best-fit may beat cuda-malloc"
+    (table,) = run_tables.suite_tables(run, SuiteResults(run, "hot_load").rankings)
+    assert "interval" not in table.headings
+
+
+@pytest.mark.no_driver
+def test_recommend_and_show_agree_on_the_default_model(standard):
+    chosen, (found, text) = api.recommend(results=RESULTS).choice, answer_to(standard, "hot_swap")
+    assert chosen.allocator == found.allocator == "best-fit"
+    assert f"The swap itself: {units.figure(chosen.seconds, 'seconds')}," in text
 
 
 @pytest.mark.parametrize(
@@ -168,8 +214,8 @@ def test_tables_are_in_the_order_of_their_figures_and_ratios_are_theirs(standard
 
 
 def test_the_terminal_the_page_the_verdict_and_asv_give_one_number(here):
-    name, run = "async-pool:release=max", History(RESULTS).find("d55433ab").load()
-    run.rows = [row for row in run.rows if row.suite == "hot_load"]
+    name, run = "best-fit", History(RESULTS).find("49db9e97").load()
+    run.rows = [row for row in run.rows if row.suite == "hot_load" and not row.rounds]
     for index, row in enumerate(run.rows):
         row.samples = [replace(sample, row=index) for sample in row.samples]
     store(here.results, run)
@@ -180,7 +226,7 @@ def test_the_terminal_the_page_the_verdict_and_asv_give_one_number(here):
     assert text != units.figure(row["metrics"]["warm_load"]["value"], "seconds")  # as measured
 
     assert f"The warm load itself: {text}," in here("show").stdout
-    compared = here("compare", "d55433ab", "bbbb", "--all").stdout
+    compared = here("compare", "49db9e97", "bbbb", "--all").stdout
     assert re.search(rf"{name} warm_load +{text} +{text} +\+0.0%", compared)
     page = building.build_report(here.results, here.folder / "out", with_site=False).read_text()
     for heading in ("figure", "warm load", "latest"):
@@ -197,15 +243,15 @@ def test_show_leads_with_the_answer_and_filters_and_lists(here):
     def lines(*arguments):
         return here("show", "--results", RESULTS, *arguments).stdout.splitlines()
 
-    short = lines("d55433ab")
-    assert len(short) < 40
-    assert short[2] == "Allocating a model (hot_load): Use async-pool:release=max"
-    one = "\n".join(lines("d55433ab", "-s", "replay"))
+    short = lines("49db9e97")
+    assert len(short) < 45
+    assert short[2] == "Allocating a model (hot_load): Use best-fit"
+    one = "\n".join(lines("49db9e97", "-s", "replay"))
     assert "÷ cuda-malloc" in one
     assert "hot_load" not in one
-    assert {line.split(",")[4] for line in lines("d55433ab", "-sreplay", "--csv")[1:]} == {"replay"}
+    assert {line.split(",")[4] for line in lines("49db9e97", "-sreplay", "--csv")[1:]} == {"replay"}
     assert "did you mean 'replay'" in here.refusal(
-        "show", "d55433ab", "-sreply", "--results", RESULTS
+        "show", "49db9e97", "-sreply", "--results", RESULTS
     )
     runs = [line.split()[0] for line in lines("--list", "reference-h200")[2:]]
     assert runs == ["89bca645", "85cc97c9", "e730fe6d"]

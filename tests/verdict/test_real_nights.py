@@ -15,7 +15,7 @@ from allocbench.store.history import History
 from allocbench.store.levels import summarise
 from allocbench.store.run import Metric, Role, Sample, Status, Value
 from allocbench.text.document import markdown
-from allocbench.verdict import documents
+from allocbench.verdict import documents, remedies
 from allocbench.verdict.comparing import compare_stored
 from allocbench.verdict.comparison import Verdict, compare
 from allocbench.verdict.findings import Finding
@@ -537,3 +537,19 @@ def test_a_small_campaign():
     found = [(kind, verdict is PASS) for kind, _, verdict in campaign("held-out", 2, seed=1)]
     assert len(found) == 6 + 12
     assert [kind for kind, passed in found if passed] == ["unedited"] * 6
+
+
+def test_the_two_reference_runs_do_not_fail_each_other():
+    for old, new in permutations(("cc8a55bb", "49db9e97")):
+        assert compare([real(old)], [real(new)], Rule()).verdict is Verdict.INCONCLUSIVE
+
+
+def test_the_command_that_would_settle_it_measures_the_open_ways_of_loading():
+    made = compare([real("cc8a55bb")], [copy(real("49db9e97"), 0, driver=NEW)], Rule())
+    assert any("weights" in c.params and c.finding.blocks_a_pass for c in made.changes)
+    assert " -s hot_load:weights=all " in remedies.command(made)
+
+
+def test_rows_of_the_released_profile_keep_their_hashes_on_a_real_gpu():
+    old, new = ({r.label: r.workload_hash for r in real(x).rows} for x in ("d55433ab", "49db9e97"))
+    assert old.items() < new.items()
