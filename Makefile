@@ -1,3 +1,4 @@
+# make install                            only set up .venv
 # make run [ARGS="--profile standard"]    measure
 # make check                              lint, and run the fast tests
 # make test                               lint, and run every test that this host can
@@ -10,11 +11,13 @@ BUILD_INPUTS := pyproject.toml setup.py \
 FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocators/backends/*.cpp \
 	allocbench/launch/front/*.h allocbench/launch/front/*.cpp examples/*.cu scripts/*.cpp tests/native/*.c* tests/native/*.h)
 
-.PHONY: run check test test-alone lint clean
+.PHONY: install run check test test-alone lint clean
 .DELETE_ON_ERROR:
 
-run: .venv/installed
+run: install
 	.venv/bin/allocbench run $(ARGS)
+
+install: .venv/installed
 
 check: lint
 	.venv/bin/pytest -q -m "not gpu and not slow" -n auto --maxprocesses 4

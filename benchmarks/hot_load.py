@@ -118,6 +118,8 @@ def load_from_file(bench: ab.Bench, way: str, figures: ab.Figures) -> None:
         unload.run()
         figures.time("load_with_weights", cpu_exponent, load)
         file.check(blocks)
+    if way == "pinned":
+        figures.remark("pinned before the load began, so no loader can reach this")
     figures.notes["calls"] = len(sizes)
 
 

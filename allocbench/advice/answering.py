@@ -56,7 +56,7 @@ def confirmation(question: Question, choice: str) -> str:
 
 def undeployable(question: Question, allocator: str) -> RuledOut:
     where = f"--framework {question.framework.name}" if question.framework else "any framework"
-    return RuledOut(allocator, "not-deployable", f"has no configuration for {where}")
+    return RuledOut(allocator, "not-deployable", f"has no configuration to paste for {where}")
 
 
 def answer_from(

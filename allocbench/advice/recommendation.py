@@ -154,6 +154,12 @@ def document(answer: Recommendation) -> Document:
             f"The default, {answer.default}, takes {ratio_text(gain.time)} the time and "
             f"{ratio_text(gain.memory)} the memory of {gain.challenger}."
         )
+    usual = next((each for each in answer.options[1:] if each.allocator == answer.default), None)
+    if usual and usual.request_p99_seconds and choice.request_p99_seconds:
+        parts.append(
+            f"Requests have a p99 of {_seconds(choice.request_p99_seconds)}, against "
+            f"{_seconds(usual.request_p99_seconds)} with the default."
+        )
     if smallest := answer.smallest_limit_bytes:
         parts.append(f"The smallest memory limit that still works is {-(-smallest // MiB)} MiB.")
     parts += answer.notes

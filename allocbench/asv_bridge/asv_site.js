@@ -48,6 +48,17 @@ $(function () {
     },
   });
 
+  /* The legend names every allocator on every host, also those with nothing to draw. */
+  $.plot.plugins.push({
+    name: "legend",
+    init(plot) {
+      plot.hooks.processRawData.push((_, series, points) => {
+        const isDrawn = points.some((point) => Number.isFinite(point?.[1]));
+        series.label = isDrawn && series.label?.replace(/(^|; )(allocator|case|machine|runs)-/g, "$1");
+      });
+    },
+  });
+
   const note = (html) => $('<p class="site-note"></p>').html(html);
   $("#nav .navbar-text").html('<a href="../index.html">← allocbench\'s report</a>')
     .append('<a id="project-name" hidden></a>');

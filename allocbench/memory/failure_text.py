@@ -35,12 +35,12 @@ def _one(failure: Failure, index: int, of: int) -> Document:
         Heading(f"Out of memory on device {failure.device}{which}: {_HEADLINES[failure.cause]}"),
         Table(["at the failure", "size", "bytes"], lines, (1, 2)),
     ]
+    parts.append(_cause(failure))
     if failure.limit == "process":
         parts.append(
             "The device had room, so the limit was the process's own cap, such as "
             "torch.cuda.set_per_process_memory_fraction sets. Raising the cap would help."
         )
-    parts.append(_cause(failure))
     if (failure.largest_free_bytes or 0) >= failure.requested_bytes:
         parts.append(
             "The largest free block was large enough, but a block serves only its own stream or "
@@ -93,4 +93,6 @@ def _remedies(failure: Failure) -> Document:
         f"By the models, these would have got past this request: {', '.join(failure.gets_past)}."
     ]
     snippets = (each.snippet(failure.gets_past[0]) for each in table.FRAMEWORKS.values())
-    return parts + [Code(each.code, each.language) for each in snippets if each][:1]
+    for snippet in [each for each in snippets if each][:1]:
+        parts += ["This turns on the first:", Code(snippet.code, snippet.language)]
+    return parts

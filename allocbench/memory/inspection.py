@@ -27,8 +27,8 @@ def document(name: str, found: dict[str, Any]) -> Document:
         parts.append(f"Live before recording began: {blocks:,} blocks, {size}")
     if reserved := found["reserved_bytes"]:
         parts.append(f"The program's allocator reserved up to {format_size(reserved)}")
-    parts += found["remarks"]
     parts += failure_text.document([*map(Failure.from_dict, found["failures"])])
+    parts += [Heading("Also")] * bool(found["failures"] and found["remarks"]) + found["remarks"]
     parts += _predictions(found)
     devices = [
         [str(each["device"]), f"{each['allocations']:,}", format_size(each["peak_bytes"])]
@@ -47,7 +47,10 @@ def document(name: str, found: dict[str, Any]) -> Document:
             ]
             for each in bins
         ]
-        parts += [Heading("Sizes"), Table(["from", "allocations", "in all", ""], lines, (0, 1, 2))]
+        parts += [
+            Heading("Sizes"),
+            Table(["at least", "allocations", "their sum", ""], lines, (0, 1, 2)),
+        ]
     return parts + ([Heading("Warnings"), *found["warnings"]] if found["warnings"] else [])
 
 
@@ -65,5 +68,8 @@ def _predictions(found: dict[str, Any]) -> Document:
             f"model's error is {error:+.2%}."
         )
     if found["failures"]:
-        parts.append("These figures leave out what failed; `allocbench recommend` counts it.")
+        parts.append(
+            "These figures leave out the requests that failed, so the program may need more; "
+            "`allocbench recommend` counts them."
+        )
     return [*parts, *found["doubts"]]

@@ -79,10 +79,10 @@ def climb(trace: Trace) -> list[str]:
     if rise < _CLIMB_SHARE * trace.peak_bytes or rises.min() < rises.mean() / 4:
         return []
     text = (
-        f"Live bytes climb from step to step, from {format_size(floors[0])} to "
+        f"Live bytes climb from step to step, with lows that rise from {format_size(floors[0])} to "
         f"{format_size(floors[-1])}. If that goes on, no allocator will help: a setting only puts "
         "off the failure. Look for what the program keeps, such as a list of outputs or a cache. "
-        "A recording of only one forward pass looks the same."
+        "This is a false alarm if the recording has only one forward pass."
     )
     if trace.awaited_frees:
         text += " Frees that wait for a lagging stream count too: let the CPU wait for that stream."

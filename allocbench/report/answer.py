@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from allocbench.measure.suite import Suite, suites
 from allocbench.report import glossary
-from allocbench.report.choice import Choice, choose
+from allocbench.report.choice import Choice, choose, most_bytes
 from allocbench.report.suite_results import SuiteResults, run_marks
 from allocbench.results import conclusions, labels
 from allocbench.results.ranking import TIE_MARGIN, Gap, Standing, rank
@@ -78,17 +78,19 @@ def _answer(results: SuiteResults) -> Answer:
     first, *others = (choose(results, ranking) for ranking in shown)
     others = [x for x in others if len(x.ranking.standings) > 1 and results.case(x.chosen.row)]
     row = first.chosen.row
+    line = _line(results, first)
+    needs_an_edit = not (line or first.keeps_the_default) and len(first.ranking.standings) > 1
     sentences = [
         _gain(results, first),
+        *_equals(results, first),
         _memory(results, first),
+        _memory_elsewhere(results, first),
+        f"It needs a change to your code{glossary.edit_for(row.params)}." * needs_an_edit,
         *_other_times(results, first),
         *_rivals(results, first),
         *(_other_case(results, first, each) for each in others[:_OTHER_CASES]),
+        *conclusions.of_suite(results.run, results.suite),
     ]
-    line = _line(results, first)
-    if not (line or first.keeps_the_default) and len(first.ranking.standings) > 1:
-        sentences.insert(2, "It needs a change to your code.")
-    sentences += conclusions.of_suite(results.run, results.suite)
     return Answer(
         results.suite,
         results.described.title or results.suite,
@@ -174,6 +176,21 @@ def _memory(results: SuiteResults, choice: Choice) -> str:
     return f"Peak memory: {peak}{against}."
 
 
+def _memory_elsewhere(results: SuiteResults, choice: Choice) -> str:
+    """Names the other case, if any, in which the choice holds furthest beyond the default."""
+    name, excesses = _name(results, choice.chosen), []
+    for ranking in results.rankings:
+        own = next((each.row for each in ranking.standings if _name(results, each) == name), None)
+        if own and own is not choice.chosen.row and (default := ranking.baseline):
+            ours, theirs = (results.estimate(row, "peak_bytes") for row in (own, default))
+            if ours and theirs and ours.value > most_bytes(theirs.value):
+                peaks = f"{_peak(results, own)}, against {_peak(results, default)}"
+                excesses.append(
+                    (ours.value - theirs.value, f"{results.case(own)} it holds {peaks}")
+                )
+    return f"But with {max(excesses)[1]}." if excesses else ""
+
+
 def _other_times(results: SuiteResults, choice: Choice) -> list[str]:
     """Gives the ranked time if the answer goes by another, and any headline time that the choice
     makes worse: a warm load's winner may be slow cold."""
@@ -193,12 +210,17 @@ def _other_times(results: SuiteResults, choice: Choice) -> list[str]:
     return lines
 
 
-def _rivals(results: SuiteResults, choice: Choice) -> list[str]:
-    lines, metric, ties = [], choice.ranking.shown, _ties(choice)
+def _equals(results: SuiteResults, choice: Choice) -> list[str]:
+    lines, ties = [], _ties(choice)
     if ties:
         lines.append(f"It ties with {some((_name(results, each) for each in ties), 3)}.")
     if unsure := [_name(results, each) for each in choice.level if each not in ties]:
         lines.append(f"More rounds are needed to tell it from {some(unsure, 3)}.")
+    return lines
+
+
+def _rivals(results: SuiteResults, choice: Choice) -> list[str]:
+    lines, metric = [], choice.ranking.shown
     if greedy := choice.greedy:
         lines.append(
             f"The fastest is {_name(results, greedy)} ({results.figure(greedy.row, metric)}), "
@@ -226,6 +248,8 @@ def _other_case(results: SuiteResults, first: Choice, other: Choice) -> str:
     if rival and rival.row is not shown.row:
         text += f" against {results.figure(rival.row, metric)}"
         text += ", which is no clear gain" * (same is not None and other.keeps_the_default)
+    elif same:
+        return ""  # a figure with nothing beside it
     return f"{text}."
 
 

@@ -31,6 +31,11 @@ class Choice:
         return self.default is not None and self.chosen.row is self.default.row
 
 
+def most_bytes(usual: float) -> float:
+    """What an allocator may hold, where the default holds that much, without a word about it."""
+    return max(_MOST_GROWTH * usual, usual + 2 * _POOL_STEP_BYTES)
+
+
 def choose(results: SuiteResults, ranking: Ranking) -> Choice:
     """Takes the fastest of those that hold little more than the default. Among those that are
     level it takes the default, then one that any program can take as it is, then one that needs a
@@ -45,7 +50,7 @@ def choose(results: SuiteResults, ranking: Ranking) -> Choice:
     everyone = everyone or ranking.standings
     default = next((each for each in everyone if each.row is ranking.baseline), None)
     usual = peak(default.row) if default else min(peak(each.row) for each in everyone)
-    most = max(_MOST_GROWTH * usual, usual + 2 * _POOL_STEP_BYTES)
+    most = most_bytes(usual)
     lean = rank([s.row for s in everyone if peak(s.row) <= most], ranking.metric, ranking.speed)
     level = [s for s in lean if s.place == 1 or s.score < (1 + TIE_MARGIN) * lean[0].score]
     least = min(peak(each.row) for each in level)

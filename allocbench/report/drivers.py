@@ -101,10 +101,13 @@ def chart(comparison: Comparison, palette: Palette) -> list[Chart]:
     first = dict.fromkeys((c.suite, case_label(c.params), c.metric) for c in notable or measured)
     panels = [*first][:MOST_PANELS]
     shown = [c for c in notable or measured if (c.suite, case_label(c.params), c.metric) in panels]
-    return [_chart(comparison, shown, len(measured), palette)] if shown else []
+    left_out = len(notable) - len(shown) if notable else 0
+    return [_chart(comparison, shown, len(measured), left_out, palette)] if shown else []
 
 
-def _chart(comparison: Comparison, changes: list[Change], total: int, palette: Palette) -> Chart:
+def _chart(
+    comparison: Comparison, changes: list[Change], total: int, left_out: int, palette: Palette
+) -> Chart:
     groups: dict[str, list[Change]] = {}
     for change in changes:
         words = (change.suite, case_label(change.params), labels.title(change.metric or ""))
@@ -118,11 +121,13 @@ def _chart(comparison: Comparison, changes: list[Change], total: int, palette: P
         made.explain("margin", Look(GREY, ":"))
         made.explain("limit for a pass", Look(ALARM, "|"))
     sides = f"{documents.side(comparison.old)} → {documents.side(comparison.new)}"
-    title = f"{len(changes)} of {total} metrics, headline or changed"
+    title = f"{len(changes)} of {total:,} metrics, headline or changed"
     return Chart(
         marked(f"Changes with {comparison.new[-1].side_label}: {title}", _marks(comparison)),
         f"For {sides}. Right of zero the new side is worse, and a pass needs each 95% interval to "
-        "end before its limit. A hollow marker has no interval.",
+        "end before its limit. A hollow marker has no interval."
+        + f" Another {left_out:,} such metrics don't fit here; `compare --all` lists them."
+        * bool(left_out),
         made.svg,
         documents.table(changes),
     )

@@ -38,6 +38,14 @@ _MEANINGS = {
 _WITH_SETTINGS = {"async-pool": "cudaMallocAsync", "host-caching": "a cache of freed blocks"}
 _AS_WRITTEN = {"weights": "pageable", "strategy": "reallocate", "route": "direct"}
 """For each parameter that is the programmer's to choose: what ordinary code does."""
+_EDITS = {
+    "repack": "move all arrays to one new block at each step",
+    "over-allocate": "give each array all the room that it may need",
+    "chunk-table": "keep each array as a table of chunks, cut from one new block at each step",
+    "map-in-place": "reserve addresses, and map more memory behind the array",
+    "registered": "register the file's memory before copying from it",
+    "ring": "copy through a ring of pinned buffers",
+}
 
 
 def meaning(spec: str) -> str:
@@ -49,6 +57,12 @@ def meaning(spec: str) -> str:
 def needs_an_edit(params: Params) -> bool:
     """Whether a case changes how the program works, which no allocator under it can do."""
     return any(params.get(key, usual) != usual for key, usual in _AS_WRITTEN.items())
+
+
+def edit_for(params: Params) -> str:
+    """Says what a case asks the programmer to do, after a colon, if that is known."""
+    edits = (_EDITS.get(str(params.get(key))) for key in _AS_WRITTEN)
+    return "".join(f": {edit}" for edit in edits if edit)
 
 
 def serves_plain_cuda(spec: str) -> bool:

@@ -142,7 +142,8 @@ def _opening(contents: Contents, found: list[SuiteResults], palette: Palette) ->
 
 def _suite(results: SuiteResults, palette: Palette) -> Section:
     run, name = results.run, results.suite
-    about = f"From {labels.describe(run.facts)}, {results.rounds}. "
+    rounds = f", {labels.rounds(run.facts, results.rows)}" * bool(results.rankings)
+    about = f"From {labels.describe(run.facts)}{rounds}. "
     subject = "; otherwise for ".join(results.subjects)
     parts: list[Part] = [about + f"For {subject}. " * bool(subject and name != PROGRAM)]
     parts += map(Notice, labels.caveats(run.facts))

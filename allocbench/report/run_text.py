@@ -26,7 +26,7 @@ def only(run: Run, suites: Sequence[str]) -> Run:
 
 def print_run(run: Run, everything: bool = False, suites: Sequence[str] = ()) -> None:
     facts, rows = run.facts, only(run, suites).rows
-    say(f"{labels.describe(facts)}, {facts.profile}, {labels.rounds(facts)}", "bold")
+    say(f"{labels.describe(facts)}, {facts.profile}, {labels.rounds(facts, rows)}", "bold")
     for caveat in labels.caveats(facts):
         say(caveat, "yellow")
     found = [SuiteResults(run, name) for name in answer.in_order({row.suite for row in rows})]

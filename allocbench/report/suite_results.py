@@ -115,13 +115,6 @@ class SuiteResults:
         apart = (row.params for row in self.rows if self._workload(row.params) != usual)
         return [*dict.fromkeys(filter(None, map(self.subject, (*apart, self.common))))]
 
-    @property
-    def rounds(self) -> str:
-        """The planned rounds, of which steady rows have fewer."""
-        facts, measured = self.run.facts, (row for row in self.rows if not row.skipped)
-        *fewer, most = sorted({row.rounds or facts.rounds for row in measured} or [facts.rounds])
-        return " or ".join([*map(str, fewer), units.count(most, "round")])
-
     @cached_property
     def common(self) -> Params:
         return common_params(self.run, self.suite)

@@ -114,7 +114,7 @@ def history(
         "to",
         "runs",
         "latest",
-        "÷ first, at equal CPU",
+        "÷ the first runs, at equal CPU",
         "marks",
     ]
     table, lines = Table(headings, [], (5, 6, 7)), 0
@@ -208,7 +208,7 @@ def _nights(
         if failed := [places[point.facts.id] for point in points if point.value is None]:
             panel.plot(failed, [0.03] * len(failed), "x", transform=across, **plots.stroke(look))
             made.explain("failed", Look(GREY, "x"))
-    plots.log_axis(panel.yaxis, "ratio", levels, "÷ first")
+    plots.log_axis(panel.yaxis, "ratio", levels, "÷ the first runs")
 
 
 def _spells(track: Track, points: list[Point]) -> list[list[str]]:
@@ -219,9 +219,8 @@ def _spells(track: Track, points: list[Point]) -> list[list[str]]:
         spells.setdefault((point.facts.driver_label, marks), []).append((point, ratio))
     lines = []
     for (driver, marks), spell in spells.items():
-        (first, _), (last, _), figures = spell[0], spell[-1], ["", ""]
+        (first, _), (last, ratio), figures = spell[0], spell[-1], ["", ""]
         if last.value:
-            ratio = median(each for _, each in spell)
             figures = [units.figure(last.figure, track.unit), f"{units.digits(ratio)}×"]
         days = (point.facts.started[:10] for point in (first, last))
         lines.append([driver, *days, str(len(spell)), *figures, marks])

@@ -1,6 +1,7 @@
 """What a run shows across its rows, and no single table says."""
 
 import math
+from statistics import median_low
 
 from allocbench.results import figures
 from allocbench.results.ranking import BASELINE
@@ -16,8 +17,8 @@ _WAYS = {"registered": "registered first", "ring": "through a ring of pinned buf
 
 
 def of_suite(run: Run, suite: str) -> list[str]:
-    finder = {"links": devices_apart, "hot_load": copy_or_allocator}.get(suite)
-    return finder(run) if finder else []
+    finders = {"links": devices_apart, "hot_load": copy_or_allocator, "replay": under_a_framework}
+    return finders[suite](run) if suite in finders else []
 
 
 def _estimate(row: Row, metric: str, speed: float = 1) -> Estimate:
@@ -54,7 +55,9 @@ def _faults(row: Row, siblings: list[Row]) -> list[str]:
     for metric, direction in _DIRECTIONS.items():
         # The faster quarter sets the pace, so that slow devices can't hide one another.
         usual = sorted(_estimate(each, metric).value for each in siblings)[len(siblings) // 4]
-        if (own := _estimate(row, metric).value) > APART * usual:
+        own = _estimate(row, metric).value
+        middle = median_low(each.value for each in row.values()[metric])  # one may be interrupted
+        if min(own, middle) > APART * usual:
             rates = (units.digits(2**30 / seconds / 1e9) for seconds in (own, usual))
             faults.append("it copies {} at {} GB/s, and they at {}".format(direction, *rates))
     widest = max(each.notes.get("pcie_width") or 0 for each in siblings)
@@ -112,9 +115,21 @@ def _weighed(copying: Estimate, allocator: str, rivals: dict[str, Estimate]) -> 
     else:
         answer = "Neither the copy nor the allocator is shown to matter more"
     return (
-        f"{answer}: copying so saves {_time(copying.value)}, and the best other allocator, "
-        f"{other}, saves {_time(allocating.value)}."
+        f"{answer}: copying so saves {_time(copying.value)}, and the fastest allocator saves "
+        f"{_time(allocating.value)}."
     )
+
+
+def under_a_framework(run: Run) -> list[str]:
+    """A trace often comes from a framework, whose own pool, and not the baseline, is to beat."""
+    rows = _working(run, "replay", "allocator_time")
+    if not (torch := next((row for row in rows if row.allocator == "torch"), None)):
+        return []
+    seconds = _estimate(torch, "allocator_time", figures.usual_speed(run)).value
+    return [
+        f"A PyTorch program already has a pool of its own, which takes {_time(seconds)} here: "
+        "for such a program, ask `allocbench recommend`."
+    ]
 
 
 def _time(seconds: float) -> str:

@@ -1,6 +1,9 @@
 """Words for runs and metrics, and what a reader must know before trusting them."""
 
-from allocbench.store.run import DECISIVE_ROUNDS, Facts
+from collections.abc import Iterable
+
+from allocbench.store.levels import process_count
+from allocbench.store.run import DECISIVE_ROUNDS, Facts, Row, Status
 from allocbench.text.units import count
 
 INDICATIVE = (
@@ -9,8 +12,8 @@ INDICATIVE = (
 _TITLES = {
     "seconds": "wall time",
     "seconds_per_gib": "time per GiB",
-    "h2d_seconds_per_gib": "host to device, per GiB",
-    "d2h_seconds_per_gib": "device to host, per GiB",
+    "h2d_seconds_per_gib": "host to device per GiB",
+    "d2h_seconds_per_gib": "device to host per GiB",
     "load_with_weights": "load from a mapped file",
     "grow": "time to grow",
     "step": "time per step",
@@ -41,8 +44,15 @@ def when(facts: Facts) -> str:
     return facts.started[:16].replace("T", " ")
 
 
-def rounds(facts: Facts) -> str:
-    return count(facts.rounds, "round")
+def rounds(facts: Facts, rows: Iterable[Row] = ()) -> str:
+    """The planned rounds, and the fewer that steady rows among those have."""
+    counts = {
+        min(max(row.rounds or facts.rounds, process_count(row.samples)), facts.rounds)
+        for row in rows
+        if row.status is Status.OK
+    }
+    *fewer, most = sorted(counts or [facts.rounds])
+    return " or ".join([*map(str, fewer), count(most, "round")])
 
 
 def caveats(facts: Facts) -> list[str]:

@@ -20,7 +20,8 @@ from allocbench.traces import Trace, read
 
 ROUNDS = {"quick": 3, "standard": 8}
 STEADY_ROUNDS = {"quick": 2, "standard": 3}
-"""By profile: the rounds for steady rows, unless the user gives a number of rounds."""
+"""By profile: the rounds for steady rows, unless the user gives a number of rounds, or asks for a
+verdict between sides."""
 
 
 def _absolute(path: str) -> str:
@@ -138,7 +139,9 @@ class Request:
     @property
     def fewer_rounds(self) -> int | None:
         """The rounds for steady rows, if they are fewer than the others'."""
-        rounds = self.steady_rounds or (None if self.rounds else STEADY_ROUNDS[self.profile])
+        has_sides = len(self.drivers) > 1 or self.pythons or self.old
+        usual = None if self.rounds or has_sides else STEADY_ROUNDS[self.profile]
+        rounds = self.steady_rounds or usual
         return rounds if rounds and rounds < self.round_count else None
 
     @cached_property

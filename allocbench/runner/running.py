@@ -107,10 +107,20 @@ def _suspects(
         rows = {row for each in comparisons for row in each.suspect_rows(run)}
         if is_night and not baseline:  # every later night will rest on this one
             rows |= imprecise_rows(underway.files[0].run, rule)
-        if baseline or is_night:  # other nights measure a case after the others in its process
-            rows = underway.schedule.with_their_jobs(rows)
-        found[file.run.facts.id] = rows
+        # A case may be slow only after the others in its process, as the planned rounds have it.
+        found[file.run.facts.id] = underway.schedule.with_their_jobs(rows)
     return found
+
+
+def _is_a_fresh_start(
+    underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
+) -> bool:
+    """Says whether the run starts a baseline, or has another driver or library than its baseline.
+    No row is then spared a round, as three processes often miss a fault that strikes only some."""
+    if not baseline:
+        return is_night
+    changed = compare(baseline, [underway.files[0].run], rule).changed
+    return bool(changed.driver or changed.libraries)
 
 
 def _measure_suspects(
@@ -119,9 +129,13 @@ def _measure_suspects(
     last = underway.files[-1].run
     planned = range(last.facts.rounds)
     if last.suspects is None:  # no side has had a further round, as all are named before that
+        if _is_a_fresh_start(underway, rule, baseline, is_night):
+            underway.take_each(planned, lambda run: range(len(run.rows)))
         found = _suspects(underway, rule, baseline, is_night)
-        runs = [file.run for file in underway.files]
-        if any(run.rows[row].rounds for run in runs for row in found[run.facts.id]):
+        doubted = (
+            file.run.rows[row] for file in underway.files for row in found[file.run.facts.id]
+        )
+        if any(row.rounds and len(row.samples) < len(planned) for row in doubted):
             tell(f"Measuring the steady rows that are in doubt for all {len(planned)} rounds.")
             underway.take_each(planned, lambda run: found[run.facts.id])
             found = _suspects(underway, rule, baseline, is_night)

@@ -5,7 +5,7 @@ from math import comb
 from statistics import fmean, median_low
 
 from allocators.sizes import MiB
-from allocbench.store.levels import Series, trimmed
+from allocbench.store.levels import ENOUGH_TO_TRIM, Series, trimmed
 from allocbench.text import units
 from allocbench.verdict.findings import Change, Finding
 
@@ -53,9 +53,13 @@ def judge(
     is_large = bool(peak) and margin * _typical(peak) >= slack
 
     grown = [value for value in after if value > old_high + step]
-    if new_low > old_high + step or (grown and _fisher(before, after, old_high + step) < _SURE_P):
+    is_apart = new_low > old_high + step
+    may_be_chance = min(len(before), len(after)) < ENOUGH_TO_TRIM and new_low - old_high == slack
+    if (is_apart and not may_be_chance) or (
+        grown and _fisher(before, after, old_high + step) < _SURE_P
+    ):
         change.finding = Finding.WORSE
-    elif growth > max((change.limit or 0) * base, grain, slack * is_large):
+    elif is_apart or growth > max((change.limit or 0) * base, grain, slack * is_large):
         change.finding = Finding.UNBOUNDED
     elif old_low - new_high > step:
         change.finding = Finding.BETTER

@@ -95,8 +95,8 @@ def test_registering_counts_as_part_of_the_load(on_standin, call):
 @pytest.mark.parametrize(
     ("registered_ms", "pool_ms", "answer"),
     [
-        (198, 48, "The copy matters more than the allocator: copying so saves 208 ms, and the best "
-         "other allocator, pool, saves 34 ms."),
+        (198, 48, "The copy matters more than the allocator: copying so saves 208 ms, and the "
+         "fastest allocator saves 34 ms."),
         (400, 48, "The allocator matters more than the copy"),
         (372, 48, "Neither"),
         (500, 48, "copying so saves nothing"),

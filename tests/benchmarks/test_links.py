@@ -41,6 +41,17 @@ def test_one_slow_device_of_eight_is_named_wherever_a_user_looks(cli, here):
     assert named in (cli.folder / "site/index.html").read_text()
 
 
+@pytest.mark.parametrize(("seconds", "is_named"), [((1, 3, 1), False), ((3, 1, 3), True)])
+def test_one_interrupted_process_does_not_name_a_device(seconds, is_named):
+    run = make_run([])
+    for index, own in enumerate([(1, 1, 1), seconds]):
+        values = (Value(each, 1e-5) for each in own)
+        metrics = (dict.fromkeys(("h2d_seconds_per_gib", "d2h_seconds_per_gib"), v) for v in values)
+        samples = [Sample(index, metrics=each) for each in metrics]
+        run.rows.append(Row("links", "pinned", {"device": index}, "", samples=samples))
+    assert bool(devices_apart(run)) is is_named
+
+
 def test_a_link_that_drops_its_copies_is_wrong_data(cli):
     (row,) = cli.measure(*cli.driver(devices=1, drop_copies="d2h"), "-s", SHORT, expect=1)
     assert row["status"] == "wrong-data"

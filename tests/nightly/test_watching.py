@@ -8,6 +8,7 @@ from commands import wait_for
 from real_nights import (
     H100,
     NEW,
+    OLD,
     Underway,
     copy,
     edit,
@@ -199,6 +200,25 @@ def test_a_first_night_measures_its_noisiest_rows_again():
     rounds = rounds_after_doubts(real("d55433ab"), copy(real("d55433ab"), 0), [])
     assert rounds["hot_load pageable"] == 20
     assert len({tuple(label.split()[:2]) for label, count in rounds.items() if count > 8}) < 10
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_first_night_and_one_on_a_new_driver_spare_no_row_a_round(is_first):
+    source = with_steady_rounds(real("d55433ab"), 3)
+    night = resampled(source, 1, random.Random(1), **({} if is_first else {"driver": NEW}))
+    rounds = rounds_after_doubts(source, night, [] if is_first else [real("d55433ab")])
+    assert min(rounds[row.label] for row in night.rows if row.values()) == 8
+
+
+def test_a_suspect_between_two_drivers_is_measured_again_after_the_cases_before_it():
+    """Alone in its process it might not be slow, and the fresh rounds would outvote the rest."""
+    old, new = (copy(real("d55433ab"), 0, group="pair", driver=each) for each in (OLD, NEW))
+    label = "pipeline async-pool host=pinned chunk_bytes=4MiB"
+    edit(rows_of([new], label), "seconds_per_gib", lambda value: 1.6 * value)
+    sides = [Underway(run, run, random.Random(0)) for run in (old, new)]
+    sides[0].files = sides
+    for rows in running._suspects(sides[0], Rule(), [], is_night=False).values():
+        assert sum(new.rows[row].key[:2] == ("pipeline", "async-pool") for row in rows) == 6
 
 
 def test_a_steady_row_in_doubt_gets_its_spared_rounds_before_it_is_a_suspect():

@@ -14,7 +14,7 @@ from allocbench.advice import recommendation
 from allocbench.asv_bridge import publishing
 from allocbench.report import answer, building, glossary
 from allocbench.report.suite_results import SuiteResults
-from allocbench.results import run_tables
+from allocbench.results import labels, run_tables
 from allocbench.store.history import History
 from allocbench.store.run import Metric, Status, SuiteInfo, Value
 from allocbench.text import units
@@ -106,12 +106,20 @@ def test_no_line_is_offered_for_a_gain_that_needs_other_code(standard):
     rows = [row for row in standard.rows if row.allocator == "async-pool:release=max"]
     found, text = answer_to(replace(standard, rows=rows), "growth")
     assert (found.headline, found.line) == ("Use repack on async-pool:release=max", None)
-    assert "It needs a change to your code." in text
+    assert "It needs a change to your code: move all arrays to one new block" in text
+
+
+def test_the_answer_says_what_its_headline_case_hides(standard):
+    hoarding = "But with pattern=large it holds 618 MiB, against 286 MiB."
+    assert hoarding in answer_to(standard, "churn")[1]
+    assert "a pool of its own, which takes 13.6 ms here" in answer_to(standard, "replay")[1]
+    assert "or 26% less. It ties with" in answer_to(standard)[1]
 
 
 def test_a_section_names_its_own_rounds_and_models(standard):
     swaps, loads = (SuiteResults(standard, suite) for suite in ("hot_swap", "hot_load"))
-    assert (swaps.rounds, loads.rounds) == ("3 rounds", "3 or 8 rounds")
+    rounds = [labels.rounds(standard.facts, each.rows) for each in (swaps, loads)]
+    assert rounds == ["3 rounds", "3 or 8 rounds"]
     assert swaps.subjects == [
         "a generated model of 3,000 tensors and 2 GiB, service=large",
         "two generated models of 100 and 120 tensors",

@@ -36,6 +36,14 @@ def test_a_suspect_gets_every_round(cli):
         assert rounds_of(entry) == {"transfers": list(range(16))}
 
 
+@pytest.mark.parametrize(
+    "sides", [{"drivers": ["a", "b"]}, {"pythons": ["a", "b"]}, {"old": "slab", "new": "vmm"}]
+)
+def test_a_verdict_between_sides_spares_no_row_unasked(sides):
+    assert Request("standard").fewer_rounds == 3
+    assert Request("standard", **sides).fewer_rounds is None
+
+
 def test_the_number_is_checked():
     assert Request("standard", steady_rounds=4).fewer_rounds == 4
     assert Request("standard", steady_rounds=9).fewer_rounds is None

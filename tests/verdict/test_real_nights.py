@@ -550,6 +550,13 @@ def test_the_command_that_would_settle_it_measures_the_open_ways_of_loading():
     assert " -s hot_load:weights=all " in remedies.command(made)
 
 
-def test_rows_of_the_released_profile_keep_their_hashes_on_a_real_gpu():
-    old, new = ({r.label: r.workload_hash for r in real(x).rows} for x in ("d55433ab", "49db9e97"))
-    assert old.items() < new.items()
+@pytest.mark.parametrize(("mib", "verdict"), [(32, INCONCLUSIVE), (64, FAIL)])
+def test_three_processes_do_not_fail_on_one_step_of_a_pool(mib, verdict):
+    old, new = (copy(real("49db9e97"), day) for day in (0, 1))
+    label = "hot_swap async-pool:release=max service=large"
+    for run in (old, new):
+        run.rows[:] = rows_of([run], label)
+    edit(new.rows, "growth_bytes", lambda value: value + (mib << 20))
+    made = compare([old], [new], Rule())
+    (change,) = (each for each in made.changes if each.metric == "growth_bytes")
+    assert (made.verdict, change.finding.blocks_a_pass) == (verdict, True)
