@@ -128,7 +128,7 @@ def under_a_framework(run: Run) -> list[str]:
     seconds = _estimate(torch, "allocator_time", figures.usual_speed(run)).value
     return [
         f"A PyTorch program already has a pool of its own, which takes {_time(seconds)} here: "
-        "for such a program, ask `allocbench recommend`."
+        "for such a program, ask allocbench recommend."
     ]
 
 

@@ -55,9 +55,10 @@ def judge(
     grown = [value for value in after if value > old_high + step]
     is_apart = new_low > old_high + step
     may_be_chance = min(len(before), len(after)) < ENOUGH_TO_TRIM and new_low - old_high == slack
-    if (is_apart and not may_be_chance) or (
-        grown and _fisher(before, after, old_high + step) < _SURE_P
-    ):
+    are_too_many = (
+        grown and _fisher(before, after, old_high + max(step, slack * is_large)) < _SURE_P
+    )
+    if (is_apart and not may_be_chance) or are_too_many:
         change.finding = Finding.WORSE
     elif is_apart or growth > max((change.limit or 0) * base, grain, slack * is_large):
         change.finding = Finding.UNBOUNDED

@@ -235,6 +235,11 @@ def check_asvs_site_draws_sorts_and_finds_the_step(served, browser):
         browser.get(view)
         wait_for(browser, COLOURED_PIXELS, "#main-graph")
 
+    browser.get("about:blank")
+    browser.get(graph)
+    legend = wait_for(browser, "return $('#main-graph .legendLabel').get().map(x => x.textContent)")
+    assert all("c" in label.split("; ") for label in legend), legend  # no other has such rows
+
     assert browser.execute_script("return $('.caret-right').text()") == ""  # <b/> is closed
 
     cells = "return $(arguments[0] + ' tbody td:first-child').get().map(x => x.textContent)"

@@ -560,3 +560,14 @@ def test_three_processes_do_not_fail_on_one_step_of_a_pool(mib, verdict):
     made = compare([old], [new], Rule())
     (change,) = (each for each in made.changes if each.metric == "growth_bytes")
     assert (made.verdict, change.finding.blocks_a_pass) == (verdict, True)
+
+
+@pytest.mark.parametrize(("mib", "fails"), [(32, False), (64, True)])
+def test_a_large_pools_one_step_in_some_processes_is_no_failure(mib, fails):
+    """In real runs of one driver, this pool grows by one more step in some processes."""
+    old, new = (copy(real("49db9e97"), day) for day in (0, 1))
+    for run in (old, new):
+        run.rows[:] = rows_of([run], "replay async-pool:release=max")
+        edit(run.rows, "growth_bytes", lambda value: 32 << 20)
+    edit(new.rows, "growth_bytes", lambda value: value + (mib << 20), range(6))
+    assert (compare([old], [new], Rule()).verdict is FAIL) is fails
