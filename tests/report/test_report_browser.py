@@ -56,6 +56,10 @@ COLOURED_PIXELS = """const canvas = document.querySelector(arguments[0] + " canv
 if (!canvas || !canvas.width) return 0;
 const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
 return data.filter((red, i) => i % 4 == 0 && Math.abs(red - data[i + 2]) > 40).length"""
+LEGEND = """const box = $("<div>").css({width: 300, height: 200}).appendTo("body");
+$.plot(box, [
+    {label: "allocator-slab; machine-c", data: [[0, 1]]}, {label: "x", data: [[0, null]]}]);
+return box.remove().find(".legendLabel").get().map(x => x.textContent)"""
 OFF_SCREEN = """document.querySelectorAll("main details").forEach(each => each.open = true);
 const shown = [...document.querySelectorAll("main :is(article, td, svg, pre, p)")];
 const small = [...document.querySelectorAll("svg")].filter(
@@ -235,11 +239,7 @@ def check_asvs_site_draws_sorts_and_finds_the_step(served, browser):
         browser.get(view)
         wait_for(browser, COLOURED_PIXELS, "#main-graph")
 
-    browser.get("about:blank")
-    browser.get(graph)
-    legend = wait_for(browser, "return $('#main-graph .legendLabel').get().map(x => x.textContent)")
-    assert all("c" in label.split("; ") for label in legend), legend  # no other has such rows
-
+    assert browser.execute_script(LEGEND) == ["slab; c"]
     assert browser.execute_script("return $('.caret-right').text()") == ""  # <b/> is closed
 
     cells = "return $(arguments[0] + ' tbody td:first-child').get().map(x => x.textContent)"
