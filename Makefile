@@ -6,6 +6,8 @@
 # Each sets up .venv first. The CUDA extra is chosen from the driver once, and kept in .venv/extra.
 
 PYTHON ?= python3
+# The tests import a small part of what is installed, and compile that once as they go.
+unexport PYTHONDONTWRITEBYTECODE
 BUILD_INPUTS := pyproject.toml setup.py \
 	$(shell find allocators allocbench -name '*.pyx' -o -name '*.pxd' -o -name '*.h' -o -name '*.cpp')
 FORMATTED := $(wildcard allocators/*.h allocators/backends/*.h allocators/backends/*.cpp \
@@ -46,7 +48,7 @@ lint: .venv/tools-installed
 	touch $@
 
 .venv/tools-installed: .venv/extra $(BUILD_INPUTS)
-	.venv/bin/pip install -q -e ".[$$(cat .venv/extra),test,lint]"
+	.venv/bin/pip install -q --no-compile -e ".[$$(cat .venv/extra),test,lint]"
 	touch .venv/installed $@
 
 # The contract tests also run under the extra that this host didn't choose, on .venv's build.
