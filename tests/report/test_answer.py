@@ -283,3 +283,10 @@ def test_what_recommend_rules_out_does_not_repeat_its_table(here):
     assert beaten
     assert all(name in table for name in beaten)
     assert "× the memory" not in reasons
+
+
+def test_the_historys_ratio_is_that_of_the_figure_beside_it(tmp_path):
+    for days_ago, factor in ((3, 1), (2, 1), (1, 2)):
+        store(tmp_path / "results", made_up(warm_load=(factor, 1), options={"days_ago": days_ago}))
+    page = building.build_report(tmp_path / "results", tmp_path, with_site=False).read_text()
+    assert re.search(r'"latest">2 ms<td[^>]*>2×<', page)
