@@ -22,8 +22,8 @@ from allocbench.store.run import Row, Run, Status
 class _Case(NamedTuple):
     run: Run
     """With only that case's rows."""
-    speed: float
-    """The CPU speed that was usual in the whole run, at which `show` gives its times."""
+    whole: Run
+    """With every row. `show` gives its times at the CPU speed that was usual in this."""
 
 
 def from_own_run(question: Question, results: Path) -> Recommendation | None:
@@ -49,7 +49,7 @@ def from_stored(question: Question, results: Path, or_examples: bool = False) ->
     return _answer(question, *found)
 
 
-def _answer(question: Question, found: Run, speed: float) -> Recommendation:
+def _answer(question: Question, found: Run, whole: Run) -> Recommendation:
     name, is_foreign, notes = question.workload.name, not _is_own(question, found), []
     ran = {row.allocator for row in found.rows if row.status is Status.OK}
     question = replace(question, has_builds=ran.issuperset(question.own_builds()))
@@ -69,6 +69,7 @@ def _answer(question: Question, found: Run, speed: float) -> Recommendation:
             excluded.append(RuledOut(row.allocator, "not-tried", "is sized for another workload"))
     names = {each.allocator for each in excluded}
     usable = [row for row in found.rows if row.allocator not in names]
+    speed = figures.usual_speed(whole)
     measured = candidates_in(replace(found, rows=usable), question, speed=speed)
     if question.memory_limit_bytes and is_foreign:
         notes.append("The limit was not checked.")
@@ -161,7 +162,7 @@ def _stored_cases(question: Question, results: Path) -> Iterator[_Case]:
     ]
     services = ["light"] if question.workload.files else ["large", "light"]
     for entry in sorted(entries, key=lambda each: not each.facts.is_sound):
-        speed = figures.usual_speed(run := load(entry))
+        run = load(entry)
         for suite in ("replay",) if question.workload.is_trace else ("hot_swap", "hot_load"):
             cases: dict[str, list[Row]] = {}
             for row in run.rows:
@@ -170,7 +171,7 @@ def _stored_cases(question: Question, results: Path) -> Iterator[_Case]:
                     cases.setdefault(row.case, []).append(row)
             for rows in sorted(cases.values(), key=lambda rows: services.index(_service(rows[0]))):
                 if any(row.status is Status.OK for row in rows):
-                    yield _Case(replace(run, rows=rows), speed)
+                    yield _Case(replace(run, rows=rows), run)
 
 
 def _service(row: Row) -> str:

@@ -93,6 +93,6 @@ def _remedies(failure: Failure) -> Document:
         f"By the models, these would have got past this request: {', '.join(failure.gets_past)}."
     ]
     snippets = (each.snippet(failure.gets_past[0]) for each in table.FRAMEWORKS.values())
-    for snippet in [each for each in snippets if each][:1]:
+    if snippet := next(filter(None, snippets), None):
         parts += ["This turns on the first:", Code(snippet.code, snippet.language)]
     return parts

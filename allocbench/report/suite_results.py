@@ -59,7 +59,7 @@ class SuiteResults:
     @cached_property
     def headlines(self) -> list[Ranking]:
         """The rankings of the headline cases. Those with more than one contender go first."""
-        chosen = [r for r in self.rankings if any(s.row.headline for s in r.standings)]
+        chosen = [r for r in self.rankings if r.headline]
         return sorted(chosen or self.rankings, key=lambda ranking: len(ranking.standings) < 2)
 
     @cached_property

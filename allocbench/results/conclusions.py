@@ -106,8 +106,8 @@ def _saving(before: Estimate, after: Estimate) -> Estimate:
 
 
 def _weighed(copying: Estimate, allocator: str, rivals: dict[str, Estimate]) -> str:
-    other = min((name for name in rivals if name != allocator), key=lambda n: rivals[n].value)
-    allocating = _saving(rivals[allocator], rivals[other])
+    fastest = min(time for name, time in rivals.items() if name != allocator)
+    allocating = _saving(rivals[allocator], fastest)
     if copying.low > allocating.high:
         answer = "The copy matters more than the allocator"
     elif allocating.low > copying.high:

@@ -89,7 +89,7 @@ class Measurement:
 def is_due(run: Run, row: int, number: int) -> bool:
     """Spreads a steady row's fewer rounds over the run."""
     own, planned = run.rows[row].rounds, run.facts.rounds
-    return not own or number >= planned or number * own % planned < own
+    return not own or number * own % planned < own
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from allocbench.verdict.comparison import (
     imprecise_rows,
     worst,
 )
+from allocbench.verdict.controls import Changed
 from allocbench.verdict.pairing import paired_with
 
 
@@ -112,14 +113,12 @@ def _suspects(
     return found
 
 
-def _is_a_fresh_start(
-    underway: Measurement, rule: Rule, baseline: Sequence[Run], is_night: bool
-) -> bool:
+def _is_a_fresh_start(run: Run, baseline: Sequence[Run], is_night: bool) -> bool:
     """Says whether the run starts a baseline, or has another driver or library than its baseline.
     No row is then spared a round, as three processes often miss a fault that strikes only some."""
     if not baseline:
         return is_night
-    changed = compare(baseline, [underway.files[0].run], rule).changed
+    changed = Changed.between(baseline, [run])
     return bool(changed.driver or changed.libraries)
 
 
@@ -129,7 +128,7 @@ def _measure_suspects(
     last = underway.files[-1].run
     planned = range(last.facts.rounds)
     if last.suspects is None:  # no side has had a further round, as all are named before that
-        if _is_a_fresh_start(underway, rule, baseline, is_night):
+        if _is_a_fresh_start(underway.files[0].run, baseline, is_night):
             underway.take_each(planned, lambda run: range(len(run.rows)))
         found = _suspects(underway, rule, baseline, is_night)
         doubted = (
