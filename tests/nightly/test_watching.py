@@ -29,6 +29,7 @@ from allocbench.store.history import History, StoredRun
 from allocbench.store.nights import Night
 from allocbench.store.run import Sample, Status, Value
 from allocbench.text.document import markdown
+from allocbench.verdict.comparison import imprecise_rows
 from allocbench.verdict.rule import Rule
 
 POOL = "hot_load async-pool:release=max"
@@ -199,6 +200,7 @@ def test_a_night_spends_its_further_rounds_on_what_is_open():
 def test_a_first_night_measures_its_noisiest_rows_again():
     rounds = rounds_after_doubts(real("d55433ab"), copy(real("d55433ab"), 0), [])
     assert rounds["hot_load pageable"] == 20
+    assert len(imprecise_rows(real("d55433ab"), Rule())) < 10
     assert len({tuple(label.split()[:2]) for label, count in rounds.items() if count > 8}) < 10
 
 

@@ -117,11 +117,14 @@ def test_the_manuals_python_session(checkout, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("script", "fewer"), [("spread", ""), ("calibrate", " --splits 2")])
-def test_a_script_for_the_figures_runs(checkout, script, fewer):
+@pytest.mark.parametrize(
+    ("script", "fewer", "run_id"),
+    [("spread", "", b"49db9e97"), ("calibrate", " --splits 2", b"d55433ab")],
+)
+def test_a_script_for_the_figures_runs(checkout, script, fewer, run_id):
     ((words, _),) = (each.values for each in commands(f"python scripts/{script}.py"))
     line = f"{sys.executable} scripts/{script}.py {' '.join(words)}{fewer}"
-    assert b"NVIDIA H200" in subprocess.check_output(["bash", "-c", line], cwd=checkout)
+    assert run_id in subprocess.check_output(["bash", "-c", line], cwd=checkout)
 
 
 @pytest.mark.slow

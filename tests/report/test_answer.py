@@ -252,7 +252,7 @@ def test_show_leads_with_the_answer_and_filters_and_lists(here):
         return here("show", "--results", RESULTS, *arguments).stdout.splitlines()
 
     short = lines("49db9e97")
-    assert len(short) < 45
+    assert len(short) <= 40
     assert short[2] == "Allocating a model (hot_load): Use best-fit"
     one = "\n".join(lines("49db9e97", "-s", "replay"))
     assert "÷ cuda-malloc" in one
